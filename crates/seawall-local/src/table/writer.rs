@@ -1,0 +1,183 @@
+//! Changes to one shard, under its lock. The numbered rules are those in `mod.rs`.
+
+use std::sync::Arc;
+
+use super::buckets::{Buckets, Place};
+use super::grace::Grace;
+use super::limbo::Limbo;
+use super::slots::{PER_CHUNK, Slots};
+use super::{Hashed, Id, Index};
+use crate::sync::atomic::{AtomicPtr, Ordering::Release};
+
+/// The memory of a shard.
+pub(super) struct Owner<T> {
+    pub index: Arc<Index<T>>,
+    slots: Slots<T>,
+    linked: usize,
+    unlinked: Limbo<Id>,
+    vacant: Vec<Id>,
+    outgrown: Limbo<Arc<Index<T>>>,
+}
+
+impl<T> Owner<T> {
+    pub fn new() -> Self {
+        let slots = Slots::new();
+        Self {
+            index: Arc::new(Index { buckets: Buckets::with_room(0), directory: slots.directory() }),
+            slots,
+            linked: 0,
+            unlinked: Limbo::new(),
+            vacant: Vec::new(),
+            outgrown: Limbo::new(),
+        }
+    }
+}
+
+/// The right to change a shard, for `'w`, within the pin `'p`.
+pub(crate) struct Writer<'w, 'p, T> {
+    owner: &'w mut Owner<T>,
+    published: &'p AtomicPtr<Index<T>>,
+    grace: &'p Grace,
+}
+
+impl<'w, 'p, T: Hashed> Writer<'w, 'p, T> {
+    #[inline]
+    pub(super) fn new(
+        owner: &'w mut Owner<T>,
+        published: &'p AtomicPtr<Index<T>>,
+        grace: &'p Grace,
+    ) -> Self {
+        Self { owner, published, grace }
+    }
+
+    pub fn len(&self) -> usize {
+        self.owner.linked
+    }
+
+    #[inline]
+    pub fn node(&self, id: Id) -> &T {
+        // SAFETY: writing to a slot takes `&mut self`, which this borrow rules out.
+        unsafe { self.owner.slots.at(id).get() }.expect("the id of a stored node")
+    }
+
+    #[inline]
+    pub fn find(&self, hash: u32, is: impl Fn(&T) -> bool) -> Option<Id> {
+        self.owner.index.buckets.find(hash, |id, _| is(self.node(id)).then_some(id))
+    }
+
+    /// Stores `node` and links it, in place of the linked node `old` if there is one, so that
+    /// readers always see one of the two. `prepare` runs before any reader can see it.
+    ///
+    /// Also returns the garbage that the slot held, to be dropped outside the lock. Freeing one
+    /// value for each one stored keeps the allocator on its fast path.
+    #[inline]
+    pub fn insert(
+        &mut self,
+        node: T,
+        old: Option<Id>,
+        prepare: impl FnOnce(Id),
+    ) -> Inserted<'p, T> {
+        let hash = node.hash();
+        if old.is_none() && self.owner.linked == self.owner.index.buckets.room() {
+            self.reindex(self.owner.linked * 3 / 2);
+        }
+        let id = self.free_slot();
+        // SAFETY: the slot is vacant or out of limbo, so no reader has it (rule 1).
+        let garbage = unsafe { self.owner.slots.at(id).replace(Some(node)) };
+        prepare(id);
+
+        let replaced = if let Some(old) = old {
+            let place = self.place(self.node(old).hash(), old).expect("the id of a linked node");
+            self.owner.index.buckets.replace(place, id);
+            Some(self.retire(old))
+        } else {
+            self.owner.index.buckets.insert(hash, id);
+            self.owner.linked += 1;
+            None
+        };
+        Inserted { id, replaced, garbage }
+    }
+
+    /// Unlinks `id`, if it is linked.
+    #[inline]
+    pub fn remove(&mut self, id: Id) -> Option<&'p T> {
+        let hash = self.node(id).hash();
+        let place = self.place(hash, id)?;
+        self.owner.index.buckets.remove(hash, place);
+        self.owner.linked -= 1;
+        Some(self.retire(id))
+    }
+
+    /// Starts a grace period for whatever is in limbo.
+    pub fn seal(&mut self) {
+        if !(self.owner.unlinked.is_empty() && self.owner.outgrown.is_empty()) {
+            let period = self.grace.start();
+            self.owner.unlinked.seal(period);
+            self.owner.outgrown.seal(period);
+            self.drop_outgrown();
+        }
+    }
+
+    /// Takes a removed node that no reader can see, to be dropped outside the lock.
+    pub fn take_garbage(&mut self) -> Option<T> {
+        self.drop_outgrown();
+        let id = self.owner.unlinked.pop(self.grace)?;
+        self.owner.vacant.push(id);
+        // SAFETY: the slot is out of limbo, so no reader has it (rule 1).
+        unsafe { self.owner.slots.at(id).replace(None) }
+    }
+
+    fn drop_outgrown(&mut self) {
+        while self.owner.outgrown.pop(self.grace).is_some() {}
+    }
+
+    #[inline]
+    fn place(&self, hash: u32, id: Id) -> Option<Place> {
+        self.owner.index.buckets.find(hash, |other, place| (other == id).then_some(place))
+    }
+
+    /// Puts an id that the caller has just unlinked in limbo.
+    #[inline]
+    fn retire(&mut self, id: Id) -> &'p T {
+        self.owner.unlinked.push(id);
+        // SAFETY: the node's grace period starts during the pin `'p` or later, and this thread
+        // holds that pin, so the slot is not written within `'p` (rule 3).
+        unsafe { &*std::ptr::from_ref(self.node(id)) }
+    }
+
+    #[inline]
+    fn free_slot(&mut self) -> Id {
+        let reused = self.owner.unlinked.pop(self.grace).or_else(|| self.owner.vacant.pop());
+        reused.unwrap_or_else(|| self.add_chunk())
+    }
+
+    #[cold]
+    fn add_chunk(&mut self) -> Id {
+        let end = Id::try_from(self.owner.slots.len() + PER_CHUNK).expect("under 2^32 entries");
+        let first = end - PER_CHUNK as Id;
+        if !self.owner.slots.grow(&self.owner.index.directory) {
+            self.reindex(self.owner.index.buckets.room());
+        }
+        self.owner.vacant.extend((first + 1..end).rev());
+        first
+    }
+
+    /// Readers finish their searches in the old index, which no longer changes.
+    #[cold]
+    fn reindex(&mut self, room: usize) {
+        let buckets = Buckets::with_room(room);
+        for id in self.owner.index.buckets.ids() {
+            buckets.insert(self.node(id).hash(), id);
+        }
+        let index = Arc::new(Index { buckets, directory: self.owner.slots.directory() });
+        self.published.store(Arc::as_ptr(&index).cast_mut(), Release);
+        self.owner.outgrown.push(std::mem::replace(&mut self.owner.index, index));
+        self.seal();
+    }
+}
+
+pub(crate) struct Inserted<'p, T> {
+    pub id: Id,
+    pub replaced: Option<&'p T>,
+    pub garbage: Option<T>,
+}

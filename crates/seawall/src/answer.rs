@@ -1,0 +1,93 @@
+//! What a loader gives to the cache, and what a read gives to its caller.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+/// A value, with where it came from and how old it is.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Answer<V> {
+    /// `None` if the key is absent at the origin.
+    pub value: Option<Arc<V>>,
+    /// Who supplied it.
+    pub source: Source,
+    /// The time since it was loaded or set. It can read a few milliseconds high.
+    pub age: Duration,
+    /// Whether it is past its TTL.
+    pub stale: bool,
+}
+
+/// Who supplied an [`Answer`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Source {
+    /// The local tier.
+    Local,
+    /// Another caller's load, which this read waited for.
+    Flight,
+    /// This read's own loader.
+    Origin,
+}
+
+impl<V> Answer<V> {
+    pub(crate) fn just_loaded(value: Option<Arc<V>>, source: Source) -> Self {
+        Self { value, source, age: Duration::ZERO, stale: false }
+    }
+}
+
+/// A value or an absence, with a TTL or tags for its entry alone. `V` and `Option<V>` convert
+/// into it.
+///
+/// ```
+/// # use std::time::Duration;
+/// # use seawall::Loaded;
+/// let breaking = Loaded::new("Storm nears coast").ttl(Duration::from_secs(5)).tag("author:7");
+/// ```
+#[derive(Debug)]
+#[must_use]
+pub struct Loaded<V> {
+    pub(crate) value: Option<Arc<V>>,
+    pub(crate) ttl: Option<Duration>,
+    pub(crate) tags: Vec<String>,
+}
+
+impl<V> Loaded<V> {
+    /// A value.
+    pub fn new(value: V) -> Self {
+        Self::shared(Arc::new(value))
+    }
+
+    /// A value that is already in an `Arc`.
+    pub fn shared(value: Arc<V>) -> Self {
+        Self { value: Some(value), ..Self::absent() }
+    }
+
+    /// The origin has no such key.
+    pub fn absent() -> Self {
+        Self { value: None, ttl: None, tags: Vec::new() }
+    }
+
+    /// Replaces the cache's TTL for this entry. Jitter still applies.
+    pub fn ttl(mut self, ttl: Duration) -> Self {
+        self.ttl = Some(ttl);
+        self
+    }
+
+    /// Adds a tag. If it was invalidated while the loader ran, the value is not stored.
+    pub fn tag(mut self, tag: impl Into<String>) -> Self {
+        self.tags.push(tag.into());
+        self
+    }
+}
+
+impl<V> From<V> for Loaded<V> {
+    fn from(value: V) -> Self {
+        Self::new(value)
+    }
+}
+
+impl<V> From<Option<V>> for Loaded<V> {
+    fn from(value: Option<V>) -> Self {
+        value.map_or_else(Self::absent, Self::new)
+    }
+}

@@ -1,0 +1,243 @@
+//! A cache's settings.
+
+use std::marker::PhantomData;
+use std::sync::Arc;
+use std::time::Duration;
+
+use seawall_local::{Cause, Span, Sweep};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::cache::{Cache, Key, Value};
+use crate::engine::Engine;
+use crate::error::{Error, refuse};
+use crate::flights::Flights;
+use crate::freshness::Freshness;
+use crate::local::{Local, Stored};
+use crate::tags::Validity;
+use crate::wall::Seawall;
+
+const TTL: Duration = Duration::from_secs(60);
+const ABSENT_TTL: Duration = Duration::from_secs(10);
+const CAPACITY: usize = 10_000;
+const JITTER: f32 = 0.1;
+/// Room for absent keys: a quarter of the capacity in entries, and at least this many.
+const ABSENT_KEYS: usize = 10_000;
+
+/// Marks a [`CacheBuilder`] whose cache uses every tier of its instance.
+#[derive(Debug)]
+pub enum AllTiers {}
+
+/// Marks a [`CacheBuilder`] whose cache stays in this process.
+#[derive(Debug)]
+pub enum LocalOnly {}
+
+type Weigher<K, V> = Box<dyn Fn(&K, &V) -> usize + Send + Sync>;
+type Listener<K, V> = Box<dyn Fn(&K, &Arc<V>, Cause) + Send + Sync>;
+
+/// Settings for a [`Cache`]; see [`Seawall::cache`].
+#[must_use]
+pub struct CacheBuilder<K, V, Tiers = AllTiers> {
+    wall: Seawall,
+    name: String,
+    settings: Settings,
+    weigher: Option<Weigher<K, V>>,
+    listener: Option<Listener<K, V>>,
+    tiers: PhantomData<Tiers>,
+}
+
+/// The settings that can be compared, which two builds of one name must agree on.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Settings {
+    ttl: Duration,
+    absent_ttl: Option<Duration>,
+    jitter: f32,
+    while_revalidate: Duration,
+    if_error: Duration,
+    idle: Option<Duration>,
+    entries: Option<usize>,
+    bytes: Option<usize>,
+    origin: String,
+}
+
+impl<K: Key, V: Value> CacheBuilder<K, V> {
+    pub(crate) fn new(wall: Seawall, name: String) -> Self {
+        let settings = Settings {
+            ttl: TTL,
+            absent_ttl: None,
+            jitter: JITTER,
+            while_revalidate: Duration::ZERO,
+            if_error: Duration::ZERO,
+            idle: None,
+            entries: None,
+            bytes: None,
+            origin: name.clone(),
+        };
+        Self { wall, name, settings, weigher: None, listener: None, tiers: PhantomData }
+    }
+
+    /// Keeps the cache in this process, so that its keys and values need no serde.
+    pub fn local_only(self) -> CacheBuilder<K, V, LocalOnly> {
+        let Self { wall, name, settings, weigher, listener, .. } = self;
+        CacheBuilder { wall, name, settings, weigher, listener, tiers: PhantomData }
+    }
+
+    /// Builds the cache, or returns the live one of this name if its settings are the same.
+    /// Contradictory settings, and a name that was built with other types, are refused.
+    pub fn build(self) -> Result<Cache<K, V>, Error>
+    where
+        K: Serialize,
+        V: Serialize + DeserializeOwned,
+    {
+        self.finish()
+    }
+}
+
+impl<K: Key, V: Value> CacheBuilder<K, V, LocalOnly> {
+    /// Builds the cache, as above.
+    pub fn build(self) -> Result<Cache<K, V>, Error> {
+        self.finish()
+    }
+}
+
+impl<K: Key, V: Value, Tiers> CacheBuilder<K, V, Tiers> {
+    /// How long a value is fresh, at most. The default is 60 s. `Duration::MAX` never expires.
+    /// Zero keeps nothing fresh, while callers that miss together still share a load.
+    pub fn ttl(mut self, ttl: Duration) -> Self {
+        self.settings.ttl = ttl;
+        self
+    }
+
+    /// How long a key is remembered as absent. The default is 10 s, or the TTL if that is shorter.
+    pub fn absent_ttl(mut self, ttl: Duration) -> Self {
+        self.settings.absent_ttl = Some(ttl);
+        self
+    }
+
+    /// Shortens each entry's TTL by a random part of this fraction, so that entries loaded
+    /// together do not expire together. The default is 0.1.
+    pub fn jitter(mut self, fraction: f32) -> Self {
+        self.settings.jitter = fraction;
+        self
+    }
+
+    /// Serves a value this long past its TTL while one caller refreshes it, or after a refresh
+    /// has failed. With `Duration::MAX` expiry is only logical: a value stays until it is
+    /// replaced, invalidated or evicted.
+    pub fn stale_while_revalidate(mut self, window: Duration) -> Self {
+        self.settings.while_revalidate = window;
+        self
+    }
+
+    /// Serves a value this long past its TTL if its load fails, times out or is refused.
+    pub fn stale_if_error(mut self, window: Duration) -> Self {
+        self.settings.if_error = window;
+        self
+    }
+
+    /// Also drops an entry that goes this long without being read.
+    pub fn idle(mut self, idle: Duration) -> Self {
+        self.settings.idle = Some(idle);
+        self
+    }
+
+    /// Bounds the local tier by its number of values. The default is 10,000.
+    pub fn capacity(mut self, entries: usize) -> Self {
+        self.settings.entries = Some(entries);
+        self
+    }
+
+    /// Bounds the local tier by the bytes that `weigher` reports, instead of by count. A value
+    /// heavier than the whole budget is returned to its callers but not stored. `weigher` runs
+    /// under the key's lock, so it must not write to the cache.
+    pub fn max_bytes(
+        mut self,
+        bytes: usize,
+        weigher: impl Fn(&K, &V) -> usize + Send + Sync + 'static,
+    ) -> Self {
+        self.settings.bytes = Some(bytes);
+        self.weigher = Some(Box::new(weigher));
+        self
+    }
+
+    /// Names the [`Origin`](crate::Origin) whose bulkhead and breaker guard this cache's loads.
+    /// By default the cache has its own, with the cache's name.
+    pub fn origin(mut self, name: impl Into<String>) -> Self {
+        self.settings.origin = name.into();
+        self
+    }
+
+    /// Calls `listener` for each value that leaves the local tier. It runs outside the cache's
+    /// locks, on the thread that wrote or on the instance's sweeper.
+    pub fn on_removal(
+        mut self,
+        listener: impl Fn(&K, &Arc<V>, Cause) + Send + Sync + 'static,
+    ) -> Self {
+        self.listener = Some(Box::new(listener));
+        self
+    }
+
+    fn finish(self) -> Result<Cache<K, V>, Error> {
+        let Settings { entries, bytes, jitter, idle, origin, .. } = &self.settings;
+        let faults = [
+            (self.name.is_empty() || origin.is_empty(), "a cache and its origin need names"),
+            (entries.is_some() && bytes.is_some(), "give `capacity` or `max_bytes`, not both"),
+            (!(0.0..1.0).contains(jitter), "`jitter` is a fraction: at least 0, and less than 1"),
+            (*idle == Some(Duration::ZERO), "an `idle` of zero would drop every entry unread"),
+        ];
+        refuse("cache", &self.name, &faults)?;
+
+        let (wall, name, settings) = (self.wall.clone(), self.name.clone(), self.settings.clone());
+        wall.register(&name, settings, self.listener.is_some(), || self.engine()).map(Cache)
+    }
+
+    fn engine(self) -> Arc<Engine<K, V>> {
+        let Self { wall, name, settings, weigher, listener, .. } = self;
+        let validity = Arc::new(Validity::new(wall.tags().clone()));
+
+        let mut values = match settings.bytes.zip(weigher) {
+            Some((bytes, weigh)) => {
+                seawall_local::Cache::weighed(bytes, move |key, stored: &Stored<V>| {
+                    stored.value.as_ref().map_or(0, |value| weigh(key, value))
+                })
+            }
+            None => seawall_local::Cache::builder(settings.entries.unwrap_or(CAPACITY)),
+        };
+        if let Some(listener) = listener {
+            let validity = validity.clone();
+            values = values.on_removal(move |key, stored, cause| {
+                // Tags and `clear` leave entries in place, where anything may remove them first.
+                let cause = if stored.holds(&validity, false) { cause } else { Cause::Invalidated };
+                stored.value.as_ref().inspect(|value| listener(key, value, cause));
+            });
+        }
+        let absent_keys = match settings.entries {
+            Some(0) => 0,
+            entries => (entries.unwrap_or(0) / 4).max(ABSENT_KEYS),
+        };
+        let [values, absent] = [values, seawall_local::Cache::builder(absent_keys)].map(|table| {
+            let table = table.clock(wall.clock().clone()).sweeper(wall.sweeper().clone());
+            settings.idle.into_iter().fold(table, seawall_local::Builder::idle).build()
+        });
+
+        let freshness = Freshness {
+            ttl: settings.ttl.into(),
+            absent_ttl: Span::from(settings.absent_ttl.unwrap_or(settings.ttl.min(ABSENT_TTL))),
+            jitter: settings.jitter,
+            while_revalidate: settings.while_revalidate.into(),
+            if_error: settings.if_error.into(),
+        };
+        let (tagged, swept) = Default::default();
+        let local = Local { values, absent, validity, freshness, tagged, swept };
+        let origin = wall.guard(&settings.origin);
+        let engine = Arc::new(Engine { local, flights: Flights::new(), origin, name, wall });
+        engine.wall.sweeper().add(Arc::<Engine<K, V>>::downgrade(&engine));
+        engine
+    }
+}
+
+impl<K: Key, V: Value> Sweep for Engine<K, V> {
+    fn sweep(&self) {
+        self.local.sweep();
+    }
+}

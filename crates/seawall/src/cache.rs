@@ -1,0 +1,163 @@
+//! The handle that applications read and invalidate through.
+
+use std::fmt;
+use std::hash::Hash;
+use std::sync::Arc;
+
+use seawall_local::Lookup;
+
+use crate::answer::Loaded;
+use crate::engine::Engine;
+use crate::entries::Entries;
+use crate::entry::Entry;
+use crate::error::Error;
+use crate::local::Accept;
+use crate::stats::Stats;
+
+/// What a cache's keys must be. Every type that fits has it.
+pub trait Key: Hash + Eq + Clone + Send + Sync + 'static {}
+impl<K: Hash + Eq + Clone + Send + Sync + 'static> Key for K {}
+
+/// What a cache's values must be. Every type that fits has it.
+pub trait Value: Send + Sync + 'static {}
+impl<V: Send + Sync + 'static> Value for V {}
+
+/// A named cache of a [`Seawall`](crate::Seawall). Clones are cheap, and share its entries.
+///
+/// Methods take the key in any [`Lookup`] form, such as `&str` for a `String`.
+pub struct Cache<K, V>(pub(crate) Arc<Engine<K, V>>);
+
+impl<K: Key, V: Value> Cache<K, V> {
+    /// The key's value, from the cache or else from `loader`. `None` means that the key is absent
+    /// at the origin, and is cached too.
+    ///
+    /// Callers that miss together share one load, and its error if it fails. If the caller that
+    /// runs it is cancelled or panics, another runs its own loader instead. A read late in an
+    /// entry's TTL refreshes it, while other callers are served the current value.
+    #[inline]
+    pub fn get_or_load<'a, Q, F, E>(
+        &'a self,
+        key: &'a Q,
+        loader: impl FnOnce() -> F,
+    ) -> impl Future<Output = Result<Option<Arc<V>>, Error<E>>>
+    where
+        Q: Lookup<K> + ?Sized,
+        F: Future<Output = Result<Option<V>, E>>,
+        E: Send + Sync + 'static,
+    {
+        self.entry(key).or_load(loader)
+    }
+
+    /// Starts a read or a `set` of one key that has tags, a TTL of its own or a report.
+    ///
+    /// ```
+    /// # use seawall::{Cache, Seawall};
+    /// # async fn title(_: u64) -> std::io::Result<Option<String>> { Ok(Some("Storm".into())) }
+    /// # #[tokio::main] async fn main() -> anyhow::Result<()> {
+    /// # let wall = Seawall::local();
+    /// # let (titles, id): (Cache<u64, String>, _) = (wall.cache("titles").build()?, 42);
+    /// titles.entry(&id).tags(|| vec![format!("news:{id}")]).or_load(|| title(id)).await?;
+    /// wall.invalidate_tag("news:42").await?;
+    /// assert_eq!(titles.get(&id).await?, None);
+    /// # Ok(()) }
+    /// ```
+    #[inline]
+    pub fn entry<'a, Q: Lookup<K> + ?Sized>(&'a self, key: &'a Q) -> Entry<'a, K, V, Q> {
+        Entry { engine: &self.0, key, tags: None }
+    }
+
+    /// Starts a read of many keys, whose misses share one load.
+    ///
+    /// ```
+    /// # use seawall::{Cache, Seawall};
+    /// # async fn titles_where_id_in(ids: Vec<u64>) -> std::io::Result<Vec<(u64, String)>> {
+    /// #     Ok(ids.into_iter().filter(|id| *id < 10).map(|id| (id, "Storm".into())).collect())
+    /// # }
+    /// # #[tokio::main] async fn main() -> anyhow::Result<()> {
+    /// # let titles: Cache<u64, String> = Seawall::local().cache("titles").build()?;
+    /// let found = titles.entries(&[1, 2, 404]).or_load(titles_where_id_in).await?;
+    /// assert!(found[0].is_some() && found[2].is_none());
+    /// # Ok(()) }
+    /// ```
+    pub fn entries<'a, Q: Lookup<K>>(&'a self, keys: &'a [Q]) -> Entries<'a, K, V, Q> {
+        Entries { engine: &self.0, keys, tags: None }
+    }
+
+    /// The key's value if it is cached and fresh. Never loads.
+    #[inline]
+    pub async fn get<Q: Lookup<K> + ?Sized>(&self, key: &Q) -> Result<Option<Arc<V>>, Error> {
+        Ok(self.0.local.hit(key, Accept::Fresh, |stored, _| stored.value.clone()).flatten())
+    }
+
+    /// Lends `look` the key's value if it is in the local tier and fresh. This is the fastest
+    /// read. `look` should not block: no value removed from this cache is freed while it runs.
+    #[inline]
+    pub fn peek<Q: Lookup<K> + ?Sized, R>(&self, key: &Q, look: impl FnOnce(&V) -> R) -> Option<R> {
+        let local = &self.0.local;
+        local.hit_in(&local.values, key, Accept::Fresh, |stored, _| {
+            stored.value.as_deref().map(look)
+        })?
+    }
+
+    /// Replaces the key's value. No load that is running can overwrite it.
+    ///
+    /// After a database write prefer [`invalidate`](Self::invalidate): two writers can commit in
+    /// one order and reach the cache in the other.
+    pub async fn set<Q: Lookup<K> + ?Sized>(&self, key: &Q, value: V) -> Result<(), Error> {
+        self.0.set(key, Loaded::new(value), None)
+    }
+
+    /// Declares the key's value wrong: no read that begins afterwards returns it, even as a stale
+    /// value, and no load that is running can store it. Call it after a write commits.
+    pub async fn invalidate<Q: Lookup<K> + ?Sized>(&self, key: &Q) -> Result<(), Error> {
+        self.0.invalidate(key);
+        Ok(())
+    }
+
+    /// Invalidates every key, in constant time. The memory is reclaimed in the background.
+    pub async fn clear(&self) -> Result<(), Error> {
+        self.0.local.validity.clear();
+        Ok(())
+    }
+
+    /// The name that the cache was built with.
+    pub fn name(&self) -> &str {
+        &self.0.name
+    }
+
+    /// The cache's counters and size.
+    pub fn stats(&self) -> Stats {
+        let mut stats = Stats::default();
+        self.0.flights.each_tally(|tally| {
+            stats.hits += tally.hits;
+            stats.stale += tally.stale;
+            stats.loads += tally.loads;
+            stats.failures += tally.failures;
+        });
+        // Every read looks among the values first, and some that miss there are hits after all.
+        let (absent, values) = (self.0.local.absent.stats(), self.0.local.values.stats());
+        let later_hits = stats.hits + absent.hits;
+        Stats {
+            hits: values.hits + later_hits,
+            misses: values.misses.saturating_sub(later_hits),
+            evictions: values.evictions,
+            expirations: values.expirations,
+            entries: values.entries,
+            weight: values.weight,
+            absent_entries: absent.entries,
+            ..stats
+        }
+    }
+}
+
+impl<K, V> Clone for Cache<K, V> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<K, V> fmt::Debug for Cache<K, V> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Cache").field("name", &self.0.name).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,119 @@
+//! Reading many keys with one load.
+
+use std::fmt;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use futures_util::TryFutureExt;
+use seawall_local::{Age, Lookup};
+
+use crate::answer::{Answer, Loaded};
+use crate::cache::{Key, Value};
+use crate::engine::Engine;
+use crate::error::Error;
+use crate::local::{Accept, Stored};
+use crate::read::Want;
+
+/// Several keys of a cache; see [`Cache::entries`](crate::Cache::entries).
+#[must_use]
+pub struct Entries<'a, K, V, Q, T = fn(&Q) -> Vec<String>> {
+    pub(crate) engine: &'a Engine<K, V>,
+    pub(crate) keys: &'a [Q],
+    pub(crate) tags: Option<T>,
+}
+
+impl<'a, K, V, Q, T> Entries<'a, K, V, Q, T>
+where
+    K: Key,
+    V: Value,
+    Q: Lookup<K>,
+    T: Fn(&Q) -> Vec<String>,
+{
+    /// Declares each key's tags, as [`Entry::tags`](crate::Entry::tags) does.
+    pub fn tags<U: Fn(&Q) -> Vec<String>>(self, tags: U) -> Entries<'a, K, V, Q, U> {
+        Entries { engine: self.engine, keys: self.keys, tags: Some(tags) }
+    }
+
+    /// The keys' values, in the keys' order. One call of `loader` gets the keys that are neither
+    /// cached nor being loaded, each once. Those it leaves out are cached as absent, and rows it
+    /// was not asked for are ignored. It is called again only for keys whose other load was
+    /// cancelled or invalidated.
+    ///
+    /// The read fails if any key fails and has no stale value to fall back on.
+    pub async fn or_load<F, I, E>(
+        self,
+        loader: impl FnMut(Vec<K>) -> F,
+    ) -> Result<Vec<Option<Arc<V>>>, Error<E>>
+    where
+        F: Future<Output = Result<I, E>>,
+        I: IntoIterator<Item = (K, V)>,
+        E: Send + Sync + 'static,
+    {
+        self.gather(loader, |stored, _| stored.value.clone(), |answer| answer.value).await
+    }
+
+    /// Like [`or_load`](Self::or_load), with the additions of [`Entry::read`](crate::Entry::read).
+    pub async fn read<F, I, L, E>(
+        self,
+        loader: impl FnMut(Vec<K>) -> F,
+    ) -> Result<Vec<Answer<V>>, Error<E>>
+    where
+        F: Future<Output = Result<I, E>>,
+        I: IntoIterator<Item = (K, L)>,
+        L: Into<Loaded<V>>,
+        E: Send + Sync + 'static,
+    {
+        self.gather(loader, Stored::answer, |answer| answer).await
+    }
+
+    async fn gather<F, I, L, E, R>(
+        self,
+        mut loader: impl FnMut(Vec<K>) -> F,
+        from_hit: impl Fn(&Stored<V>, Age<'_>) -> R,
+        from_answer: impl Fn(Answer<V>) -> R,
+    ) -> Result<Vec<R>, Error<E>>
+    where
+        F: Future<Output = Result<I, E>>,
+        I: IntoIterator<Item = (K, L)>,
+        L: Into<Loaded<V>>,
+        E: Send + Sync + 'static,
+    {
+        let accept = Accept::Settled { declares: self.tags.is_some() };
+        let mut hits = Vec::with_capacity(self.keys.len());
+        let mut wants = Vec::new();
+        for key in self.keys {
+            let hit = self.engine.local.hit(key, accept, &from_hit);
+            if hit.is_none() {
+                wants.push(Want::new(key, self.tags.as_ref().map(|tags| tags(key))));
+            }
+            hits.push(hit);
+        }
+
+        if !wants.is_empty() {
+            let load_led = |wants: &[Want<'a, Q, K, V>]| {
+                let led = wants.iter().filter(|want| want.is_led());
+                let keys: Vec<K> = led.map(|want| want.key.to_key()).collect();
+                loader(keys.clone()).map_ok(|rows| in_order(keys, rows))
+            };
+            Box::pin(self.engine.read(&mut wants, load_led)).await?;
+        }
+
+        let mut answers = wants.into_iter().map(|want| from_answer(want.into_answer()));
+        Ok(hits.into_iter().filter_map(|hit| hit.or_else(|| answers.next())).collect())
+    }
+}
+
+/// The row for each key, or its absence.
+fn in_order<K: Key, V, L: Into<Loaded<V>>>(
+    keys: Vec<K>,
+    rows: impl IntoIterator<Item = (K, L)>,
+) -> Vec<Loaded<V>> {
+    let mut rows: HashMap<K, L> = rows.into_iter().collect();
+    keys.iter().map(|key| rows.remove(key).map_or_else(Loaded::absent, L::into)).collect()
+}
+
+impl<K, V, Q, T> fmt::Debug for Entries<'_, K, V, Q, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Entries").field("cache", &self.engine.name).finish_non_exhaustive()
+    }
+}

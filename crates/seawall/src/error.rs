@@ -1,0 +1,63 @@
+//! What can go wrong.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+
+use crate::tags::MOST_TAGS;
+
+/// Why an operation failed. `E` is the loader's error.
+///
+/// This is a [`std::error::Error`] whenever `E` can be printed, so `anyhow::Error` works as `E`.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error<E = Infallible> {
+    /// The loader failed. Every caller that shared the load gets the same error.
+    #[error("the origin failed: {0:#}")]
+    Origin(Arc<E>),
+    /// The origin was running as many loads as it may, and there was no turn in time or no room
+    /// to wait.
+    #[error("the origin is overloaded; retry later, or raise its `max_loads` or `max_wait`")]
+    Overloaded,
+    /// The origin has been failing, and is being left alone for a while.
+    #[error("the origin's breaker is open after repeated failures; retry after its cool-down")]
+    BreakerOpen,
+    /// The load passed the origin's deadline.
+    #[error("the load passed its deadline; speed it up, or raise the origin's `deadline`")]
+    TimedOut,
+    /// A loader read the key that it was loading, directly or through other loaders.
+    #[error("a loader read the key that it is loading; have it ask the origin instead")]
+    Cycle,
+    /// An entry would have carried more than 100,000 tags.
+    #[error("an entry would carry over {MOST_TAGS} tags; use broader ones")]
+    TooManyTags,
+    /// An invalidation holds in this instance, and is queued for a remote copy that it has not
+    /// reached. An instance without a remote tier never returns this.
+    #[error("the invalidation holds in this instance and is queued for the remote tier")]
+    Queued,
+    /// A cache or an origin cannot be built as asked.
+    #[error("{0}")]
+    Config(String),
+}
+
+impl<E> Clone for Error<E> {
+    fn clone(&self) -> Self {
+        match self {
+            Self::Origin(error) => Self::Origin(error.clone()),
+            Self::Overloaded => Self::Overloaded,
+            Self::BreakerOpen => Self::BreakerOpen,
+            Self::TimedOut => Self::TimedOut,
+            Self::Cycle => Self::Cycle,
+            Self::TooManyTags => Self::TooManyTags,
+            Self::Queued => Self::Queued,
+            Self::Config(message) => Self::Config(message.clone()),
+        }
+    }
+}
+
+/// Refuses to build `kind` `name` for the first of `faults` that applies.
+pub(crate) fn refuse(kind: &str, name: &str, faults: &[(bool, &str)]) -> Result<(), Error> {
+    match faults.iter().find(|(applies, _)| *applies) {
+        Some((_, fault)) => Err(Error::Config(format!("{kind} {name:?}: {fault}"))),
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,66 @@
+//! When an entry is refreshed, goes stale and is gone. Every span counts from when it was stored.
+//!
+//! ```text
+//! stored          due       ttl          + while_revalidate        + if_error
+//!   │── served ────│─ served, one caller refreshes ──│── served only if a load fails ──│
+//! ```
+
+use std::time::Duration;
+
+use seawall_local::Span;
+
+/// A refresh is due this far into the TTL, or sooner if loads are slow, but not before half.
+const DUE: f32 = 0.8;
+const DUE_AT_SOONEST: f32 = 0.5;
+/// How many times the last load's duration a refresh is given to finish.
+const LOAD_MARGIN: f32 = 3.0;
+
+const SHORTEST_BACK_OFF: Duration = Duration::from_millis(250);
+const LONGEST_BACK_OFF: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Freshness {
+    pub ttl: Span,
+    pub absent_ttl: Span,
+    pub jitter: f32,
+    pub while_revalidate: Span,
+    pub if_error: Span,
+}
+
+/// The timetable of a new entry.
+pub(crate) struct Life {
+    pub due: Span,
+    pub ttl: Span,
+    /// How long any policy could serve it.
+    pub kept: Span,
+}
+
+impl Freshness {
+    /// `took` is how long the entry's load ran, in nanoseconds.
+    #[inline]
+    pub fn life(&self, absent: bool, own_ttl: Option<Duration>, took: u64) -> Life {
+        let ttl = own_ttl.map_or(if absent { self.absent_ttl } else { self.ttl }, Span::from);
+        let ttl = ttl.as_nanos() * (1.0 - self.jitter * fastrand::f32());
+        let due = (ttl - LOAD_MARGIN * took as f32).clamp(ttl * DUE_AT_SOONEST, ttl * DUE);
+        let stale = self.while_revalidate.as_nanos().max(self.if_error.as_nanos());
+        let kept = if absent { ttl } else { ttl + stale };
+        Life {
+            due: Span::from_nanos(due),
+            ttl: Span::from_nanos(ttl),
+            kept: Span::from_nanos(kept),
+        }
+    }
+
+    /// Until when an entry may be served while it is being refreshed.
+    pub fn usable(&self, ttl: Span) -> Span {
+        Span::from_nanos(ttl.as_nanos() + self.while_revalidate.as_nanos())
+    }
+}
+
+/// When to try again after a refresh failed at `age`. Waiting as long again as the refresh is
+/// overdue doubles the pause with each failure, and needs no count of them.
+pub(crate) fn back_off(age: Span, ttl: Span) -> Span {
+    let [shortest, longest] = [SHORTEST_BACK_OFF, LONGEST_BACK_OFF].map(Span::from);
+    let overdue = age.as_nanos() - ttl.as_nanos() * DUE;
+    Span::from_nanos(age.as_nanos() + overdue.clamp(shortest.as_nanos(), longest.as_nanos()))
+}

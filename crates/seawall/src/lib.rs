@@ -1,0 +1,56 @@
+//! Read-through caching that keeps the flood off a database.
+//!
+//! ```
+//! use std::time::Duration;
+//! use seawall::{Cache, Seawall};
+//!
+//! # async fn title_from_database(id: u64) -> std::io::Result<Option<String>> {
+//! #     Ok(Some(format!("Article {id}")))
+//! # }
+//! # #[tokio::main] async fn main() -> anyhow::Result<()> {
+//! let wall = Seawall::local();
+//! let titles: Cache<u64, String> = wall.cache("titles").ttl(Duration::from_secs(60)).build()?;
+//!
+//! // However many callers miss together, the database is asked once.
+//! let title = titles.get_or_load(&42, || title_from_database(42)).await?;
+//! assert_eq!(title.unwrap().as_str(), "Article 42");
+//!
+//! // After a write commits. A load that is still running cannot bring the old title back.
+//! titles.invalidate(&42).await?;
+//! assert_eq!(titles.get(&42).await?, None);
+//! # Ok(()) }
+//! ```
+//!
+//! Start with [`Seawall`] and [`Cache`]. [`CacheBuilder`] and [`OriginBuilder`] list the settings
+//! and their defaults. Reads that wait need a Tokio runtime with its timer enabled.
+
+mod answer;
+mod builder;
+mod cache;
+mod engine;
+mod entries;
+mod entry;
+mod error;
+mod flights;
+mod freshness;
+mod gate;
+mod load;
+mod local;
+#[cfg(all(test, seawall_loom))]
+mod loom_tests;
+mod origin;
+mod read;
+mod stats;
+mod tags;
+mod wall;
+
+pub use answer::{Answer, Loaded, Source};
+pub use builder::{AllTiers, CacheBuilder, LocalOnly};
+pub use cache::{Cache, Key, Value};
+pub use entries::Entries;
+pub use entry::Entry;
+pub use error::Error;
+pub use origin::{BreakerState, Origin, OriginBuilder, OriginStats};
+pub use seawall_local::{Cause, Lookup};
+pub use stats::Stats;
+pub use wall::{Seawall, SeawallBuilder};

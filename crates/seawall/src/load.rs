@@ -1,0 +1,129 @@
+//! One run of a loader, as flights and nested reads see it.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use seawall_local::sync::Mutex;
+use seawall_local::sync::atomic::AtomicU8;
+use seawall_local::sync::atomic::Ordering::{AcqRel, Acquire};
+use tokio::sync::Semaphore;
+
+use crate::origin::Guard;
+use crate::tags::{MOST_TAGS, Tag, TagSet, Tags};
+
+tokio::task_local! {
+    /// The load whose loader is being polled.
+    static CURRENT: Arc<Load>;
+}
+
+const QUEUED: u8 = 0;
+const ADMITTED: u8 = 1;
+const OVERTAKEN: u8 = 2;
+
+pub(crate) struct Load {
+    /// The sequence of invalidations before the loader was called.
+    pub stamp: u64,
+    /// The load whose loader made this read.
+    parent: Option<Arc<Load>>,
+    /// Addresses, only ever compared: counting references would make every load write to them.
+    instance: usize,
+    origin: usize,
+    admission: AtomicU8,
+    /// This load's bulkhead permit, which one nested load at a time may borrow.
+    pub loan: Semaphore,
+    /// Tags from nested reads, by address.
+    inherited: Mutex<HashMap<usize, Arc<Tag>>>,
+}
+
+fn address<T>(of: &T) -> usize {
+    std::ptr::from_ref(of).addr()
+}
+
+impl Load {
+    /// `admitted` says that it already has a permit.
+    pub fn new(
+        tags: &Tags,
+        origin: &Guard,
+        parent: Option<Arc<Load>>,
+        admitted: bool,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            stamp: tags.sequence(),
+            parent,
+            instance: address(tags),
+            origin: address(origin),
+            admission: AtomicU8::new(if admitted { ADMITTED } else { QUEUED }),
+            loan: Semaphore::new(1),
+            inherited: Mutex::default(),
+        })
+    }
+
+    #[inline]
+    pub fn current() -> Option<Arc<Self>> {
+        CURRENT.try_with(Arc::clone).ok()
+    }
+
+    /// Makes this the current load whenever `loader` is polled.
+    pub fn scope<F: Future>(
+        self: &Arc<Self>,
+        loader: F,
+    ) -> impl Future<Output = F::Output> + use<F> {
+        CURRENT.scope(self.clone(), loader)
+    }
+
+    /// This load and those it is nested in, innermost first.
+    pub fn lineage(&self) -> impl Iterator<Item = &Self> {
+        std::iter::successors(Some(self), |load| load.parent.as_deref())
+    }
+
+    /// The load that would lend its permit to a load of `origin` nested in this one.
+    pub fn lender(&self, origin: &Guard) -> Option<&Self> {
+        self.lineage().find(|load| load.origin == address(origin))
+    }
+
+    /// Ends the wait at the bulkhead. Returns false if the load was overtaken first.
+    pub fn admit(&self) -> bool {
+        self.leave_queue(ADMITTED)
+    }
+
+    /// Takes the load's flights away from it, unless it is past the bulkhead.
+    pub fn overtake(&self) -> bool {
+        self.leave_queue(OVERTAKEN)
+    }
+
+    fn leave_queue(&self, how: u8) -> bool {
+        let before = self.admission.compare_exchange(QUEUED, how, AcqRel, Acquire);
+        before.err().is_none_or(|already| already == how)
+    }
+
+    pub fn take_inherited(&self) -> Option<Arc<[Arc<Tag>]>> {
+        let mut tags = self.inherited.lock();
+        (!tags.is_empty()).then(|| tags.drain().map(|(_, tag)| tag).collect())
+    }
+
+    /// Whether a tag that it has inherited so far has been invalidated.
+    pub fn inherited_void(&self) -> bool {
+        self.inherited.lock().values().any(|tag| tag.is_void())
+    }
+
+    #[cold]
+    fn inherit(&self, instance: &Tags, set: &TagSet) {
+        if let Some(heir) = self.lineage().find(|load| load.instance == address(instance)) {
+            let mut tags = heir.inherited.lock();
+            // One over the limit is enough for the load to be refused.
+            for tag in set.iter() {
+                if tags.len() <= MOST_TAGS {
+                    tags.entry(address(&**tag)).or_insert_with(|| tag.clone());
+                }
+            }
+        }
+    }
+}
+
+/// Passes the tags of something that was just read to the load that read it, if any did.
+#[inline]
+pub(crate) fn bequeath(instance: &Tags, set: Option<&TagSet>) {
+    if let Some(set) = set {
+        let _ = CURRENT.try_with(|load| load.inherit(instance, set));
+    }
+}

@@ -1,0 +1,138 @@
+//! The origin guard: every load passes its origin's breaker and bulkhead, and runs under its
+//! deadline.
+
+mod breaker;
+mod builder;
+mod bulkhead;
+
+use std::fmt;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::poll_immediate;
+use seawall_local::Clock;
+use tokio::sync::SemaphorePermit;
+
+pub use self::breaker::BreakerState;
+use self::breaker::{Attempt, Breaker};
+pub(crate) use self::builder::Limits;
+pub use self::builder::OriginBuilder;
+use self::bulkhead::Bulkhead;
+use crate::error::Error;
+use crate::load::Load;
+
+/// A source of truth, such as a database, and the limits on what its caches may ask of it; see
+/// [`Seawall::origin`](crate::Seawall::origin). Origins share nothing, so a slow one cannot starve
+/// another.
+#[derive(Clone)]
+pub struct Origin(Arc<Guard>);
+
+/// What an [`Origin`] is doing now.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct OriginStats {
+    /// Loads that hold a permit.
+    pub running: usize,
+    /// Loads that are waiting for one.
+    pub queued: usize,
+    /// Whether loads are being let through.
+    pub breaker: BreakerState,
+}
+
+impl Origin {
+    /// What the origin is doing now.
+    pub fn stats(&self) -> OriginStats {
+        let Guard { bulkhead, breaker, .. } = &*self.0;
+        OriginStats {
+            running: bulkhead.running(),
+            queued: bulkhead.queued(),
+            breaker: breaker.state(),
+        }
+    }
+}
+
+impl fmt::Debug for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Origin").field(&self.stats()).finish()
+    }
+}
+
+pub(crate) struct Guard {
+    bulkhead: Bulkhead,
+    breaker: Breaker,
+    limits: Limits,
+}
+
+/// Leave to run one load.
+pub(crate) struct Pass<'g> {
+    limits: &'g Limits,
+    /// `None` for a nested load, which is part of its lender's attempt. A probe could not succeed
+    /// if the breaker refused the loads inside it.
+    attempt: Option<Attempt<'g>>,
+    _permit: SemaphorePermit<'g>,
+}
+
+impl Guard {
+    pub fn new(limits: Limits, clock: Clock) -> Self {
+        Self { bulkhead: Bulkhead::new(&limits), breaker: Breaker::new(&limits, clock), limits }
+    }
+
+    /// The longest that a load can take from asking for a permit to its end.
+    pub fn longest_load(&self) -> Duration {
+        self.limits.max_wait.saturating_add(self.limits.deadline)
+    }
+
+    /// Admits a load. A nested one has a `lender`, and may have taken its `loan` already. One that
+    /// is not `needed`, a refresh, does not queue.
+    #[inline]
+    pub async fn enter<'g, E>(
+        &'g self,
+        lender: Option<&'g Load>,
+        loan: Option<SemaphorePermit<'g>>,
+        needed: bool,
+    ) -> Result<Pass<'g>, Error<E>> {
+        let permit = match loan.or_else(|| self.bulkhead.try_enter()) {
+            Some(permit) => permit,
+            None if lender.is_none() && self.breaker.refuses() => return Err(Error::BreakerOpen),
+            None if !needed => return Err(Error::Overloaded),
+            None => {
+                let queue = self.bulkhead.queue(lender.map(|lender| &lender.loan));
+                Box::pin(queue).await.ok_or(Error::Overloaded)?
+            }
+        };
+        let attempt = match lender {
+            None => Some(self.breaker.attempt().ok_or(Error::BreakerOpen)?),
+            Some(_) => None,
+        };
+        Ok(Pass { limits: &self.limits, attempt, _permit: permit })
+    }
+}
+
+impl Pass<'_> {
+    /// Runs a loader, dropping it at the deadline, and tells the breaker how it went.
+    #[inline]
+    pub async fn run<T, E: 'static>(
+        self,
+        loader: impl Future<Output = Result<T, E>>,
+    ) -> Result<T, Error<E>> {
+        let mut loader = pin!(loader);
+        // A loader that never waits needs no timer.
+        let result = match poll_immediate(&mut loader).await {
+            Some(result) => Ok(result),
+            None => tokio::time::timeout(self.limits.deadline, loader).await,
+        };
+        let (result, failed) = match result {
+            Ok(Ok(loaded)) => (Ok(loaded), false),
+            Ok(Err(error)) => {
+                let counts = !self.limits.ignored.iter().any(|ignores| ignores(&error));
+                (Err(Error::Origin(Arc::new(error))), counts)
+            }
+            Err(_) => (Err(Error::TimedOut), true),
+        };
+        if let Some(attempt) = self.attempt {
+            attempt.finish(failed);
+        }
+        result
+    }
+}

@@ -1,0 +1,265 @@
+//! The one read path, for whatever a plain hit did not answer. A single read is a batch of one.
+//!
+//! ```text
+//! local tier → join or start the flight → origin guard → loader → fenced fill
+//! ```
+//!
+//! A read loads the keys that it leads before it waits for any other, so batches that overlap
+//! cannot deadlock.
+
+use std::future::poll_fn;
+use std::sync::Arc;
+
+use seawall_local::Lookup;
+use tokio::sync::SemaphorePermit;
+use tokio::time::{Instant, timeout};
+
+use crate::answer::{Answer, Loaded};
+use crate::cache::{Key, Value};
+use crate::engine::{Engine, Landing, Round, Step};
+use crate::error::Error;
+use crate::gate::Outcome;
+use crate::load::{Load, bequeath};
+use crate::tags::MOST_TAGS;
+
+/// A key that a read wants.
+pub(crate) struct Want<'a, Q: ?Sized, K, V> {
+    pub key: &'a Q,
+    declared: Option<Vec<String>>,
+    step: Step<'a, K, V>,
+}
+
+impl<'a, Q: ?Sized, K, V> Want<'a, Q, K, V> {
+    pub fn new(key: &'a Q, declared: Option<Vec<String>>) -> Self {
+        Self { key, declared, step: Step::Begin }
+    }
+
+    pub fn is_led(&self) -> bool {
+        matches!(self.step, Step::Lead(_))
+    }
+
+    /// Call it after a read has succeeded.
+    pub fn into_answer(self) -> Answer<V> {
+        let Step::Done(answer) = self.step else { unreachable!("a read answers every key") };
+        answer
+    }
+}
+
+impl<K: Key, V: Value> Engine<K, V> {
+    /// Answers every want. `loader` is shown them all, and gives a result for each that
+    /// [is led](Want::is_led), in order. It is called again only for keys it was not asked for.
+    pub async fn read<'a, Q, E, L, F, I>(
+        &'a self,
+        wants: &mut [Want<'a, Q, K, V>],
+        mut loader: L,
+    ) -> Result<(), Error<E>>
+    where
+        Q: Lookup<K> + ?Sized,
+        E: Send + Sync + 'static,
+        L: FnMut(&[Want<'a, Q, K, V>]) -> F,
+        F: Future<Output = Result<I, E>>,
+        I: AsRef<[Loaded<V>]> + IntoIterator<Item = Loaded<V>>,
+    {
+        let began = self.tags().sequence();
+        let parent = Load::current();
+        let lender = parent.as_ref().and_then(|parent| parent.lender(&self.origin));
+        let mut waiting_since = None;
+        self.declare(wants, parent.is_some(), began)?;
+
+        loop {
+            let loan = lender.and_then(|lender| lender.loan.try_acquire().ok());
+            let has_permit = loan.is_some();
+            let mut round =
+                Round { parent: parent.as_ref(), has_permit, load: None, needed: false };
+            for want in wants.iter_mut() {
+                self.advance(want, began, &mut round)?;
+            }
+
+            if let Some(load) = round.load {
+                self.load(wants, &mut loader, &load, lender, loan, round.needed).await?;
+            } else {
+                drop(loan);
+            }
+
+            if self.wait(wants, began, &mut waiting_since).await? {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Checks the declared tags, and passes them on to the load that the read is nested in.
+    #[inline]
+    fn declare<Q: ?Sized, E>(
+        &self,
+        wants: &[Want<'_, Q, K, V>],
+        nested: bool,
+        began: u64,
+    ) -> Result<(), Error<E>> {
+        for names in wants.iter().filter_map(|want| want.declared.as_ref()) {
+            if names.len() > MOST_TAGS {
+                return Err(Error::TooManyTags);
+            }
+            if nested {
+                bequeath(self.tags(), Some(&self.tags().set(names, began)));
+            }
+        }
+        Ok(())
+    }
+
+    /// Begins a key, or begins it again if its flight has ended with nothing for this read.
+    #[inline]
+    fn advance<'a, Q: Lookup<K> + ?Sized, E: 'static>(
+        &'a self,
+        want: &mut Want<'a, Q, K, V>,
+        began: u64,
+        round: &mut Round<'_>,
+    ) -> Result<(), Error<E>> {
+        if matches!(want.step, Step::Begin) || self.collect(want, began)? == Collected::Nothing {
+            // The old waiter is dropped only now, and wakes the others to join the new flight.
+            want.step = self.begin(want.key, want.declared.as_deref(), round)?;
+        }
+        Ok(())
+    }
+
+    /// Runs the loader for the keys that the read leads, and ends their flights.
+    async fn load<'a, Q, E, L, F, I>(
+        &'a self,
+        wants: &mut [Want<'a, Q, K, V>],
+        loader: &mut L,
+        load: &Arc<Load>,
+        lender: Option<&Load>,
+        loan: Option<SemaphorePermit<'_>>,
+        needed: bool,
+    ) -> Result<(), Error<E>>
+    where
+        Q: Lookup<K> + ?Sized,
+        E: Send + Sync + 'static,
+        L: FnMut(&[Want<'a, Q, K, V>]) -> F,
+        F: Future<Output = Result<I, E>>,
+        I: AsRef<[Loaded<V>]> + IntoIterator<Item = Loaded<V>>,
+    {
+        let entry = self.origin.enter(lender, loan, needed).await;
+        if !load.admit() {
+            wants.iter_mut().filter(|want| want.is_led()).for_each(|want| want.step = Step::Begin);
+            return Ok(());
+        }
+
+        let start = self.wall.clock().coarse();
+        let loaded = match entry {
+            Ok(pass) => pass.run(load.scope(async { loader(wants).await })).await,
+            Err(refusal) => Err(refusal),
+        };
+        let took = self.wall.clock().coarse() - start;
+        let landing = Landing { stamp: load.stamp, took, inherited: load.take_inherited() };
+
+        match loaded {
+            Ok(all) if fits(wants, all.as_ref(), &landing) => {
+                for (want, loaded) in wants.iter_mut().filter(|want| want.is_led()).zip(all) {
+                    if let Step::Lead(lead) = std::mem::replace(&mut want.step, Step::Begin) {
+                        want.step = Step::Done(self.land(lead, loaded, &landing));
+                    }
+                }
+                Ok(())
+            }
+            Ok(_) => self.fail_all(wants, Error::TooManyTags),
+            Err(error) => self.fail_all(wants, error),
+        }
+    }
+
+    #[cold]
+    fn fail_all<Q: Lookup<K> + ?Sized, E: Send + Sync + 'static>(
+        &self,
+        wants: &mut [Want<'_, Q, K, V>],
+        error: Error<E>,
+    ) -> Result<(), Error<E>> {
+        let shared = Arc::new(error);
+        let mut result = Ok(());
+        for want in wants.iter_mut().filter(|want| want.is_led()) {
+            if let Step::Lead(lead) = std::mem::replace(&mut want.step, Step::Begin) {
+                self.fail(lead, shared.clone());
+                result = result.and(self.fall_back(want, &shared));
+            }
+        }
+        result
+    }
+
+    /// Waits for the flights that others lead. Returns false as soon as a key must begin again.
+    async fn wait<Q: Lookup<K> + ?Sized, E: 'static>(
+        &self,
+        wants: &mut [Want<'_, Q, K, V>],
+        began: u64,
+        since: &mut Option<Instant>,
+    ) -> Result<bool, Error<E>> {
+        let first_wait = since.is_none();
+        for want in wants {
+            if let Step::Wait(waiter) = &want.step {
+                let waited = since.get_or_insert_with(Instant::now).elapsed();
+                let patience = self.origin.longest_load().saturating_sub(waited);
+                if timeout(patience, poll_fn(|context| waiter.poll_open(context))).await.is_err() {
+                    if first_wait {
+                        self.give_up(want.key, waiter);
+                    }
+                    self.fall_back(want, &Error::TimedOut)?;
+                }
+            }
+            if matches!(want.step, Step::Begin) || self.collect(want, began)? == Collected::Nothing
+            {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    /// Takes the outcome of the flight that `want` waits for, if it has one.
+    #[inline]
+    fn collect<Q: Lookup<K> + ?Sized, E: 'static>(
+        &self,
+        want: &mut Want<'_, Q, K, V>,
+        began: u64,
+    ) -> Result<Collected, Error<E>> {
+        let Step::Wait(waiter) = &want.step else { return Ok(Collected::Something) };
+        match waiter.outcome().as_deref() {
+            None => {}
+            Some(Outcome::Loaded(fill)) => match self.share(fill, began, want.declared.is_some()) {
+                Some(answer) => want.step = Step::Done(answer),
+                None => return Ok(Collected::Nothing),
+            },
+            // A leader with another type of error has none to share.
+            Some(Outcome::Failed(error)) => match error.downcast_ref() {
+                Some(error) => self.fall_back(want, error)?,
+                None => return Ok(Collected::Nothing),
+            },
+            Some(Outcome::Abandoned) => return Ok(Collected::Nothing),
+        }
+        Ok(Collected::Something)
+    }
+
+    fn fall_back<Q: Lookup<K> + ?Sized, E>(
+        &self,
+        want: &mut Want<'_, Q, K, V>,
+        error: &Error<E>,
+    ) -> Result<(), Error<E>> {
+        let spare = self.spare(want.key, want.declared.as_deref());
+        want.step = Step::Done(spare.ok_or_else(|| error.clone())?);
+        Ok(())
+    }
+}
+
+#[derive(PartialEq)]
+enum Collected {
+    Something,
+    Nothing,
+}
+
+/// Whether every loaded entry stays within the limit on tags.
+#[inline]
+fn fits<Q: ?Sized, K, V>(
+    wants: &[Want<'_, Q, K, V>],
+    all: &[Loaded<V>],
+    landing: &Landing,
+) -> bool {
+    let inherited = landing.inherited.as_ref().map_or(0, |tags| tags.len());
+    wants.iter().filter(|want| want.is_led()).zip(all).all(|(want, loaded)| {
+        want.declared.as_ref().map_or(0, Vec::len) + loaded.tags.len() + inherited <= MOST_TAGS
+    })
+}
