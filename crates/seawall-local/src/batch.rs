@@ -79,7 +79,7 @@ impl<'p, K: Hash + Eq, V> Batch<'p, K, V> {
     /// The key's value and age. This is a use of the entry, but not a read in the statistics.
     #[inline]
     pub fn get<Q: Lookup<K> + ?Sized>(&self, key: &Q) -> Option<(&'p V, Age<'p>)> {
-        self.cache.lookup(self.pinned, key)
+        self.cache.lookup(self.pinned, self.cache.locate(key), key)
     }
 
     /// Stores a value for `ttl`. If it outweighs the whole cache, the key is left without one.

@@ -29,6 +29,7 @@ pub struct Builder<K, V> {
     ttl: Span,
     idle: Option<Duration>,
     listener: Option<Listener<K, V>>,
+    pointee: fn(&V) -> usize,
     clock: Clock,
     sweeper: Option<Sweeper>,
 }
@@ -40,7 +41,7 @@ where
 {
     pub(crate) fn new(capacity: usize, weigher: Option<Weigher<K, V>>) -> Self {
         let (ttl, clock) = (Span::FOREVER, Clock::default());
-        Self { capacity, weigher, ttl, idle: None, listener: None, clock, sweeper: None }
+        Self { capacity, weigher, ttl, idle: None, listener: None, pointee: |_| 0, clock, sweeper: None }
     }
 
     /// How long an entry lives unless it is given its own TTL. By default, for ever.
@@ -62,6 +63,14 @@ where
         self
     }
 
+    /// For values that point to their data: `address` says where it is, as `Arc::as_ptr(v).addr()`
+    /// does, and a hit fetches it alongside the entry. That saves about a quarter of the time of a
+    /// hit in a cache too large for the processor's. A wrong address does no harm.
+    pub fn prefetch(mut self, address: fn(&V) -> usize) -> Self {
+        self.pointee = address;
+        self
+    }
+
     /// Replaces the system's clock.
     pub fn clock(mut self, clock: Clock) -> Self {
         self.clock = clock;
@@ -78,11 +87,12 @@ where
     pub fn build(self) -> Cache<K, V> {
         let capacity = (self.capacity as u64).min(MOST_CAPACITY);
         let least = if self.weigher.is_some() { LEAST_SHARD_BYTES } else { LEAST_SHARD_ENTRIES };
-        let shards = (capacity / least).clamp(1, crate::sync::most_shards() as u64);
+        let shards = 1 << (capacity / least).clamp(1, crate::sync::most_shards() as u64).ilog2();
         let share = capacity / shards;
+        let expected = self.weigher.is_none().then(|| share.min(1 << 31) as usize);
         let sweeper = self.sweeper.unwrap_or_else(Sweeper::background);
         let inner = Arc::new(Inner {
-            table: Table::new(shards as usize, || State::new(share)),
+            table: Table::new(shards as usize, expected, || State::new(share)),
             hasher: seeded_hasher(),
             clock: self.clock,
             idle: self.idle.map(|limit| Idle::new(limit, shards as usize)),
@@ -92,6 +102,7 @@ where
             least_share: if shards == 1 { 0 } else { share - share / 8 },
             weight: Default::default(),
             weigher: self.weigher,
+            pointee: self.pointee,
             listener: self.listener,
             reads: Default::default(),
             _sweeper: sweeper.clone(),

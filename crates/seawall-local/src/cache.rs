@@ -16,9 +16,10 @@ use crate::expiry::{Age, Idle, Span};
 use crate::lookup::Lookup;
 use crate::node::Node;
 use crate::shard::State;
-use crate::stats::{Reads, Stats};
+use crate::reads::Reads;
+use crate::stats::Stats;
 use crate::sweeper::{Sweep, Sweeper};
-use crate::table::{Id, Pinned, Table, scale};
+use crate::table::{Id, Pinned, Table};
 
 pub(crate) type Weigher<K, V> = Box<dyn Fn(&K, &V) -> usize + Send + Sync>;
 pub(crate) type Listener<K, V> = Box<dyn Fn(&K, &V, Cause) + Send + Sync>;
@@ -42,6 +43,7 @@ pub(crate) struct Inner<K, V> {
     pub least_share: u64,
     pub weight: CachePadded<AtomicU64>,
     pub weigher: Option<Weigher<K, V>>,
+    pub pointee: fn(&V) -> usize,
     pub listener: Option<Listener<K, V>>,
     pub reads: Reads,
     pub _sweeper: Sweeper,
@@ -86,15 +88,17 @@ impl<K: Hash + Eq, V> Cache<K, V> {
 
     /// Like [`peek`](Self::peek), but `look` also gets the entry's age, and can make the read a
     /// miss by returning `None`.
-    #[inline]
+    #[inline(always)]
     pub fn read<Q: Lookup<K> + ?Sized, R>(
         &self,
         key: &Q,
         look: impl FnOnce(&V, Age<'_>) -> Option<R>,
     ) -> Option<R> {
+        // Hashed first, since nothing after the pin's fence can start before it.
+        let home = self.0.locate(key);
         let pinned = self.0.table.pin();
-        let answer = self.0.lookup(&pinned, key).and_then(|(value, age)| look(value, age));
-        self.0.reads.count(pinned.thread(), answer.is_some());
+        let answer = self.0.lookup(&pinned, home, key).and_then(|(value, age)| look(value, age));
+        self.0.reads.count(answer.is_some());
         answer
     }
 
@@ -169,19 +173,19 @@ impl<K: Hash + Eq, V> Cache<K, V> {
 
 impl<K: Hash + Eq, V> Inner<K, V> {
     /// A key's shard, and its hash there.
-    #[inline]
+    #[inline(always)]
     pub fn locate<Q: Hash + ?Sized>(&self, key: &Q) -> (usize, u32) {
         let hash = self.hasher.hash_one(key);
-        (scale((hash >> 32) as u32, self.table.shards()), hash as u32)
+        (self.table.shard((hash >> 56) as u8), hash as u32)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn lookup<'p, Q: Lookup<K> + ?Sized>(
         &'p self,
         pinned: &'p Pinned<'_, Node<K, V>, State>,
+        (shard, hash): (usize, u32),
         key: &Q,
     ) -> Option<(&'p V, Age<'p>)> {
-        let (shard, hash) = self.locate(key);
         let (id, node) = pinned.find(shard, hash, |node| key.is_key(&node.key))?;
         let coarse = self.clock.coarse();
         let age = Age::new(node.stored_at, coarse, &self.clock);

@@ -19,16 +19,22 @@ impl<T: Default> Default for Column<T> {
 impl<T: Default> Column<T> {
     #[inline]
     pub fn at(&self, index: usize) -> &T {
-        self.first.get(index).unwrap_or_else(|| self.beyond_first(index))
+        self.among_first(index).unwrap_or_else(|| self.beyond_first(index))
+    }
+
+    /// The cell, if it is one of those that need no segment.
+    #[inline]
+    pub fn among_first(&self, index: usize) -> Option<&T> {
+        self.first.get(index)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &T> {
+        self.first.iter().chain(self.rest.iter().filter_map(OnceLock::get).flatten())
     }
 
     fn beyond_first(&self, index: usize) -> &T {
         let start = 1 << index.ilog2();
         let segment = &self.rest[(index / FIRST).ilog2() as usize];
         &segment.get_or_init(|| (0..start).map(|_| T::default()).collect())[index - start]
-    }
-
-    pub fn iter(&self) -> impl Iterator<Item = &T> {
-        self.first.iter().chain(self.rest.iter().filter_map(OnceLock::get).flatten())
     }
 }

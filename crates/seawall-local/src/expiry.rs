@@ -31,6 +31,12 @@ impl Span {
         self.0
     }
 
+    /// The shorter of the two.
+    #[inline]
+    pub fn min(self, other: Self) -> Self {
+        if self < other { self } else { other }
+    }
+
     /// When a span that starts at `start` ends.
     #[inline]
     pub(crate) fn after(self, start: u64) -> u64 {
@@ -71,18 +77,19 @@ impl<'a> Age<'a> {
     /// or has ended.
     #[inline]
     pub fn is_under(self, span: Span) -> bool {
-        self.at_most < span || Span(precise_age(self.since, self.clock) as f32) < span
+        self.at_most < span || is_precisely_under(self.since, self.clock, span)
     }
 
     /// The age by the precise clock.
     pub fn exact(self) -> Duration {
-        Duration::from_nanos(precise_age(self.since, self.clock))
+        Duration::from_nanos(self.clock.now().saturating_sub(self.since))
     }
 }
 
 #[cold]
-fn precise_age(since: u64, clock: &Clock) -> u64 {
-    clock.now().saturating_sub(since)
+#[inline(never)]
+fn is_precisely_under(since: u64, clock: &Clock, span: Span) -> bool {
+    Span(clock.now().saturating_sub(since) as f32) < span
 }
 
 /// Expiry of entries that go unread. The times live beside the entries, so that caches without

@@ -27,6 +27,7 @@ mod eviction;
 mod expiry;
 mod lookup;
 mod node;
+mod reads;
 mod reclaim;
 mod shard;
 mod stats;

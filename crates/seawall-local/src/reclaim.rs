@@ -53,6 +53,7 @@ impl<K: Hash + Eq, V> Inner<K, V> {
     pub(crate) fn free(&self, index: usize) {
         // Separate batches, since a grace period cannot end under the pin that started it.
         self.batch(|batch| batch.shard(index, |shard| shard.seal()));
+        self.table.hurry();
         while self.batch(|batch| batch.shard(index, |shard| shard.collect(PER_LOCK))) == PER_LOCK {}
     }
 }

@@ -10,7 +10,7 @@ use crate::expiry::Span;
 use crate::node::Node;
 use crate::table::{Id, Writer};
 
-/// A shard starts a grace period after this many removals, or an eighth of its share by weight.
+/// A shard starts a grace period after this many removals, or a sixteenth of its share by weight.
 const REMOVALS_PER_GRACE: u32 = 128;
 
 /// What a shard's lock protects besides the table.
@@ -102,8 +102,9 @@ impl<'w, 'p, K: Hash + Eq, V> Shard<'w, 'p, K, V> {
         };
 
         let (cache, index) = (self.cache, self.index);
+        let pointee = (cache.pointee)(&value);
         let node = Node { key, value, stored_at: now, ttl, marks };
-        let inserted = self.table.insert(node, old, |id| {
+        let inserted = self.table.insert(node, pointee, old, |id| {
             if let Some(idle) = &cache.idle {
                 idle.start(index, id, &cache.clock);
             }
@@ -183,7 +184,7 @@ impl<'w, 'p, K: Hash + Eq, V> Shard<'w, 'p, K, V> {
     #[inline]
     pub fn finish(mut self) {
         let (count, weight) = self.state.unsealed;
-        if count >= REMOVALS_PER_GRACE || weight > self.cache.share / 8 {
+        if count >= REMOVALS_PER_GRACE || weight > self.cache.share / 16 {
             self.seal();
         }
         // Garbage otherwise goes as its slots are reused, which bounds its count, not its bytes.

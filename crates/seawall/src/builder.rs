@@ -203,6 +203,7 @@ impl<K: Key, V: Value, Tiers> CacheBuilder<K, V, Tiers> {
             }
             None => seawall_local::Cache::builder(settings.entries.unwrap_or(CAPACITY)),
         };
+        values = values.prefetch(|stored| stored.value.as_ref().map_or(0, |v| Arc::as_ptr(v).addr()));
         if let Some(listener) = listener {
             let validity = validity.clone();
             values = values.on_removal(move |key, stored, cause| {

@@ -1,6 +1,7 @@
 //! Reading or setting one key, with tags or a report.
 
 use std::fmt;
+use std::pin::Pin;
 use std::sync::Arc;
 
 use futures_util::TryFutureExt;
@@ -35,15 +36,19 @@ where
     }
 
     /// As [`Cache::get_or_load`](crate::Cache::get_or_load).
+    // An `async fn` would copy its arguments within the future, at a cost that shows in a hit.
+    #[allow(clippy::manual_async_fn)]
     #[inline]
-    pub async fn or_load<F, E>(self, loader: impl FnOnce() -> F) -> Result<Option<Arc<V>>, Error<E>>
+    pub fn or_load<F, E>(self, loader: impl FnOnce() -> F) -> impl Future<Output = Result<Option<Arc<V>>, Error<E>>>
     where
         F: Future<Output = Result<Option<V>, E>>,
         E: Send + Sync + 'static,
     {
-        match self.engine.local.hit(self.key, self.accept(), |stored, _| stored.value.clone()) {
-            Some(value) => Ok(value),
-            None => Ok(Box::pin(self.miss(loader)).await?.value),
+        async move {
+            match self.engine.local.hit(self.key, self.accept(), |stored, _| stored.value.clone()) {
+                Some(value) => Ok(value),
+                None => Ok(self.miss(loader).await?.value),
+            }
         }
     }
 
@@ -68,7 +73,7 @@ where
     {
         match self.engine.local.hit(self.key, self.accept(), Stored::answer) {
             Some(answer) => Ok(answer),
-            None => Box::pin(self.miss(loader)).await,
+            None => self.miss(loader).await,
         }
     }
 
@@ -83,22 +88,25 @@ where
         Accept::Settled { declares: self.tags.is_some() }
     }
 
-    /// Callers box this, so that the future of a hit stays a few words long.
-    async fn miss<F, L, E>(self, loader: impl FnOnce() -> F) -> Result<Answer<V>, Error<E>>
+    /// Boxed and out of line, so that the future of a hit is a few words and its code is short.
+    #[inline(never)]
+    fn miss<F, L, E>(self, loader: impl FnOnce() -> F) -> Pin<Box<impl Future<Output = Result<Answer<V>, Error<E>>>>>
     where
         F: Future<Output = Result<L, E>>,
         L: Into<Loaded<V>>,
         E: Send + Sync + 'static,
     {
-        let mut wants = [Want::new(self.key, self.tags.map(|tags| tags()))];
-        let mut loader = Some(loader);
-        let load_once = |_: &[_]| {
-            let loader = loader.take().expect("a read loads each key at most once");
-            loader().map_ok(|loaded| [loaded.into()])
-        };
-        self.engine.read(&mut wants, load_once).await?;
-        let [want] = wants;
-        Ok(want.into_answer())
+        Box::pin(async move {
+            let mut wants = [Want::new(self.key, self.tags.map(|tags| tags()))];
+            let mut loader = Some(loader);
+            let load_once = |_: &[_]| {
+                let loader = loader.take().expect("a read loads each key at most once");
+                loader().map_ok(|loaded| [loaded.into()])
+            };
+            self.engine.read(&mut wants, load_once).await?;
+            let [want] = wants;
+            Ok(want.into_answer())
+        })
     }
 }
 

@@ -103,7 +103,7 @@ pub(crate) struct Local<K, V> {
 
 impl<K: Key, V: Value> Local<K, V> {
     /// A hit on a value or an absence. It takes no lock and allocates nothing.
-    #[inline]
+    #[inline(always)]
     pub fn hit<Q: Lookup<K> + ?Sized, R>(
         &self,
         key: &Q,
@@ -124,7 +124,7 @@ impl<K: Key, V: Value> Local<K, V> {
         if self.absent.is_empty() { None } else { self.hit_in(&self.absent, key, accept, take) }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn hit_in<Q: Lookup<K> + ?Sized, R>(
         &self,
         table: &Cache<K, Stored<V>>,
@@ -133,19 +133,28 @@ impl<K: Key, V: Value> Local<K, V> {
         take: impl FnOnce(&Stored<V>, Age<'_>) -> R,
     ) -> Option<R> {
         table.read(key, |stored, age| {
-            let good = match accept {
-                Accept::Fresh => age.is_under(stored.ttl) && stored.holds(&self.validity, false),
-                Accept::Settled { declares } => {
-                    age.is_under(stored.due())
-                        && age.is_under(stored.ttl)
-                        && stored.holds(&self.validity, declares)
-                }
+            let (limit, declares) = match accept {
+                Accept::Fresh => (stored.ttl, false),
+                Accept::Settled { declares } => (stored.due().min(stored.ttl), declares),
             };
-            good.then(|| {
-                bequeath(&self.validity.tags, stored.tags.get());
-                take(stored, age)
-            })
+            if !age.is_under(limit) {
+                return None;
+            }
+            match stored.tags.get() {
+                None if declares || stored.stamp.load(Relaxed) < self.validity.cleared() => None,
+                None => Some(take(stored, age)),
+                Some(tags) => self.tagged_hit(stored, tags, declares).then(|| take(stored, age)),
+            }
         })
+    }
+
+    #[inline(never)]
+    fn tagged_hit(&self, stored: &Stored<V>, tags: &TagSet, declares: bool) -> bool {
+        let holds = stored.holds(&self.validity, declares);
+        if holds {
+            bequeath(&self.validity.tags, Some(tags));
+        }
+        holds
     }
 
     /// Lends `look` the key's entry if it is valid, however stale. Call it under the key's fence.

@@ -1,33 +1,38 @@
-//! The hash index: from a hash to the ids that may hold its key. Any number of threads search it
-//! while one changes it.
+//! The hash index: from a hash to the links that may lead to its key. Any number of threads search
+//! it while one changes it.
 //!
-//! An id goes in its home bucket or the first one after with a free lane, and never moves, so a
-//! search cannot miss an id that is present throughout. Each bucket counts the ids that passed
+//! A link goes in its home bucket or the first one after with a free lane, and never moves, so a
+//! search cannot miss a link that is present throughout. Each bucket counts the links that passed
 //! over it; a search ends where that count is zero, and removal leaves no tombstones.
 
-use super::Id;
+use crate::sync::atomic::AtomicU64;
 use crate::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
-use crate::sync::atomic::{AtomicU32, AtomicU64};
 
-const LANES: usize = 6;
-/// The lowest bit of every lane's tag.
-const ONES: u64 = 0x0101_0101_0101;
-/// One in the count of ids that passed over, which sits above the tags.
+const LANES: usize = 7;
+/// Searches slow down when buckets average more links than this.
+const ROOM: usize = 5;
+/// The lowest and the highest bit of every lane's tag.
+const ONES: u64 = 0x01_0101_0101_0101;
+const USED: u64 = ONES << 7;
+/// One in the count of links that passed over, which sits above the tags.
 const PASSED: u64 = 1 << (8 * LANES);
 /// A count that has reached its limit stays there.
 const SATURATED: u64 = !(PASSED - 1);
 
+/// What a lane holds; see `index.rs`.
+pub(super) type Link = u64;
+
 #[derive(Default)]
-#[repr(align(32))]
+#[repr(C, align(64))]
 struct Bucket {
-    /// A byte of each lane's hash, zero for a free lane, and then the count.
+    /// For each lane a bit that says it is used and seven bits of its hash; then the count.
     tags: AtomicU64,
-    ids: [AtomicU32; LANES],
+    links: [AtomicU64; LANES],
 }
 
 pub(super) struct Buckets(Box<[Bucket]>);
 
-/// Where an id sits.
+/// Where a link sits.
 #[derive(Clone, Copy)]
 pub(super) struct Place {
     bucket: usize,
@@ -36,7 +41,14 @@ pub(super) struct Place {
 
 #[inline]
 fn tag(hash: u32) -> u64 {
-    u64::from((hash as u8).max(1))
+    u64::from(hash as u8 | 0x80)
+}
+
+/// Flags the lanes that have this hash's tag. It may flag other used lanes too, but no free one.
+#[inline]
+fn matching(tags: u64, hash: u32) -> u64 {
+    let differences = tags ^ (tag(hash) * ONES);
+    differences.wrapping_sub(ONES) & !differences & USED
 }
 
 /// The lanes whose top bit is set in `flags`.
@@ -49,27 +61,21 @@ fn lanes(mut flags: u64) -> impl Iterator<Item = usize> {
     })
 }
 
-/// Sets the top bit of exactly the lanes that are zero.
-#[inline]
-fn zero_lanes(tags: u64) -> u64 {
-    let low = ONES * 0x7f;
-    !(((tags & low) + low) | tags) & (ONES << 7)
-}
-
 /// Maps a hash onto `0..len` by its high bits.
 #[inline]
 pub(crate) fn scale(hash: u32, len: usize) -> usize {
     ((u64::from(hash) * len as u64) >> 32) as usize
 }
 
+// Readers' loads are `SeqCst` because grace periods order them against the reader's pin.
 impl Buckets {
-    pub fn with_room(ids: usize) -> Self {
-        Self((0..ids.div_ceil(4).max(1)).map(|_| Bucket::default()).collect())
+    pub fn with_room(links: usize) -> Self {
+        Self((0..links.div_ceil(ROOM).max(1)).map(|_| Bucket::default()).collect())
     }
 
-    /// How many ids fit before searches get slow: two thirds of the lanes.
+    #[inline]
     pub fn room(&self) -> usize {
-        self.0.len() * 4
+        self.0.len() * ROOM
     }
 
     #[inline]
@@ -77,17 +83,25 @@ impl Buckets {
         if bucket + 1 == self.0.len() { 0 } else { bucket + 1 }
     }
 
-    /// Offers each candidate to `check` until it accepts one. The loads are `SeqCst` because
-    /// grace periods order them against the reader's pin.
+    /// The first link that [`find`](Self::find) would offer, if it is in the home bucket. For
+    /// nine keys in ten that is the one.
     #[inline]
-    pub fn find<R>(&self, hash: u32, mut check: impl FnMut(Id, Place) -> Option<R>) -> Option<R> {
+    pub fn likeliest(&self, hash: u32) -> Option<Link> {
+        let bucket = &self.0[scale(hash, self.0.len())];
+        let lane = lanes(matching(bucket.tags.load(SeqCst), hash)).next()?;
+        Some(bucket.links.get(lane)?.load(SeqCst))
+    }
+
+    /// Offers each candidate to `check` until it accepts one.
+    #[inline]
+    pub fn find<R>(&self, hash: u32, mut check: impl FnMut(Link, Place) -> Option<R>) -> Option<R> {
         let home = scale(hash, self.0.len());
         let mut at = home;
         loop {
             let bucket = &self.0[at];
             let tags = bucket.tags.load(SeqCst);
-            for lane in lanes(zero_lanes(tags ^ (tag(hash) * ONES))) {
-                let found = check(bucket.ids[lane].load(SeqCst), Place { bucket: at, lane });
+            for lane in lanes(matching(tags, hash)) {
+                let found = check(bucket.links[lane].load(SeqCst), Place { bucket: at, lane });
                 if found.is_some() {
                     return found;
                 }
@@ -99,22 +113,21 @@ impl Buckets {
         }
     }
 
-    pub fn ids(&self) -> impl Iterator<Item = Id> {
+    pub fn links(&self) -> impl Iterator<Item = Link> {
         self.0.iter().flat_map(|bucket| {
-            let used = zero_lanes(bucket.tags.load(SeqCst)) ^ (ONES << 7);
-            lanes(used).map(|lane| bucket.ids[lane].load(SeqCst))
+            lanes(bucket.tags.load(SeqCst) & USED).map(|lane| bucket.links[lane].load(SeqCst))
         })
     }
 
-    /// The caller keeps the number of ids within [`room`](Self::room).
+    /// The caller keeps the number of links within [`room`](Self::room).
     #[inline]
-    pub fn insert(&self, hash: u32, id: Id) {
+    pub fn insert(&self, hash: u32, link: Link) {
         let mut at = scale(hash, self.0.len());
         loop {
             let bucket = &self.0[at];
             let tags = bucket.tags.load(Relaxed);
-            if let Some(lane) = lanes(zero_lanes(tags)).next() {
-                bucket.ids[lane].store(id, Release);
+            if let Some(lane) = lanes(!tags & USED).next() {
+                bucket.links[lane].store(link, Release);
                 bucket.tags.store(tags | tag(hash) << (8 * lane), Release);
                 return;
             }
@@ -126,8 +139,8 @@ impl Buckets {
     }
 
     #[inline]
-    pub fn replace(&self, place: Place, id: Id) {
-        self.0[place.bucket].ids[place.lane].store(id, Release);
+    pub fn replace(&self, place: Place, link: Link) {
+        self.0[place.bucket].links[place.lane].store(link, Release);
     }
 
     #[inline]

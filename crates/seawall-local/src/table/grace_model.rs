@@ -1,8 +1,9 @@
-//! The contract of `grace.rs`, for loom, which cannot see inside `seize`. A period ends at the
+//! The contract of `grace.rs`, for loom, which cannot see inside `sdd`. A period ends at the
 //! earliest moment that the contract allows.
 
 use crate::sync::Mutex;
 
+#[derive(Default)]
 pub(super) struct Grace(Mutex<State>);
 
 #[derive(Default)]
@@ -14,12 +15,6 @@ struct State {
 
 pub(super) struct Pin<'a>(&'a Grace, u64);
 
-impl Pin<'_> {
-    pub fn thread(&self) -> usize {
-        0
-    }
-}
-
 impl Drop for Pin<'_> {
     fn drop(&mut self) {
         let pins = &mut self.0.0.lock().pins;
@@ -28,9 +23,7 @@ impl Drop for Pin<'_> {
 }
 
 impl Grace {
-    pub fn new() -> Self {
-        Self(Mutex::default())
-    }
+    pub fn hurry(&self) {}
 
     pub fn pin(&self) -> Pin<'_> {
         let state = &mut *self.0.lock();

@@ -14,6 +14,7 @@
 mod buckets;
 #[cfg_attr(seawall_loom, path = "grace_model.rs")]
 mod grace;
+mod index;
 mod limbo;
 mod slots;
 mod writer;
@@ -23,10 +24,13 @@ use std::sync::Arc;
 use crossbeam_utils::CachePadded;
 
 pub(crate) use self::buckets::scale;
+pub(crate) use self::index::prefetch;
 pub(crate) use self::writer::Writer;
-use self::{buckets::Buckets, grace::Grace, slots::Directory, writer::Owner};
+use self::{grace::Grace, index::Index, writer::Owner};
 use crate::sync::atomic::{AtomicPtr, Ordering::SeqCst};
 use crate::sync::{Mutex, MutexGuard};
+
+const MOST_SHARDS: usize = if cfg!(seawall_loom) { 1 } else { 256 };
 
 /// A slot's number in its shard.
 pub(crate) type Id = u32;
@@ -40,91 +44,99 @@ pub(crate) trait Hashed {
 pub(crate) struct Table<T, S> {
     grace: Grace,
     /// Apart from the locks, so that writers do not take these cache lines from readers.
-    indexes: Box<[AtomicPtr<Index<T>>]>,
+    indexes: [AtomicPtr<Index<T>>; MOST_SHARDS],
+    last_shard: u8,
     locks: Box<[ShardLock<T, S>]>,
 }
 
 type ShardLock<T, S> = CachePadded<Mutex<(Owner<T>, S)>>;
 
-/// What readers see of a shard. It is replaced whole when it grows.
-struct Index<T> {
-    buckets: Buckets,
-    directory: Directory<T>,
-}
-
 impl<T: Hashed, S> Table<T, S> {
-    pub fn new(shards: usize, state: impl Fn() -> S) -> Self {
-        let (mut indexes, mut locks) = (Vec::new(), Vec::new());
-        for _ in 0..shards {
-            let owner = Owner::new();
-            indexes.push(AtomicPtr::new(Arc::as_ptr(&owner.index).cast_mut()));
-            locks.push(CachePadded::new(Mutex::new((owner, state()))));
+    /// A shard that is `expected` to hold so many nodes stops growing there, not at the next
+    /// doubling.
+    pub fn new(shards: usize, expected: Option<usize>, state: impl Fn() -> S) -> Self {
+        assert!(shards.is_power_of_two() && shards <= MOST_SHARDS);
+        let owners: Vec<_> = (0..shards).map(|_| Owner::new(expected)).collect();
+        let index = |shard: usize| Arc::as_ptr(&owners[shard % shards].index).cast_mut();
+        Self {
+            grace: Grace::default(),
+            indexes: std::array::from_fn(|shard| AtomicPtr::new(index(shard))),
+            last_shard: (shards - 1) as u8,
+            locks: owners.into_iter().map(|owner| Mutex::new((owner, state())).into()).collect(),
         }
-        Self { grace: Grace::new(), indexes: indexes.into(), locks: locks.into() }
     }
 
-    #[inline]
     pub fn shards(&self) -> usize {
-        self.indexes.len()
+        self.locks.len()
+    }
+
+    /// The shard for these bits of a hash.
+    #[inline(always)]
+    pub fn shard(&self, bits: u8) -> usize {
+        usize::from(bits & self.last_shard)
     }
 
     #[inline]
     pub fn pin(&self) -> Pinned<'_, T, S> {
-        Pinned { table: self, pin: self.grace.pin() }
+        Pinned { table: self, _pin: self.grace.pin() }
+    }
+
+    /// Ends the grace periods that this thread started, if no reader is in the way. Call it while
+    /// not pinned.
+    pub fn hurry(&self) {
+        self.grace.hurry();
     }
 }
 
 /// Access to the table. Nodes found through it stay in memory until it is dropped.
 pub(crate) struct Pinned<'t, T, S> {
     table: &'t Table<T, S>,
-    pin: grace::Pin<'t>,
+    _pin: grace::Pin<'t>,
 }
 
 impl<T: Hashed, S> Pinned<'_, T, S> {
     #[inline]
-    pub fn thread(&self) -> usize {
-        self.pin.thread()
-    }
-
-    #[inline]
     fn index(&self, shard: usize) -> &Index<T> {
-        // SAFETY: the index was current while this thread was pinned, so rule 3 keeps it.
-        unsafe { &*self.table.indexes[shard].load(SeqCst) }
+        let index = self.table.indexes[self.table.shard(shard as u8)].load(SeqCst);
+        // SAFETY: every shard has an index. This one was current during the pin, so rule 3 keeps it.
+        unsafe { &*index }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn find(&self, shard: usize, hash: u32, is: impl Fn(&T) -> bool) -> Option<(Id, &T)> {
         let index = self.index(shard);
-        index.buckets.find(hash, |id, _| {
-            // SAFETY: `id` was read from this index while pinned.
-            let node = unsafe { index.node(id) }?;
-            is(node).then_some((id, node))
+        if let Some(link) = index.buckets.likeliest(hash) {
+            index::prefetch_pointee(link);
+            // SAFETY: `link` was read from this index while pinned.
+            let (id, node) = unsafe { index.follow(link) };
+            if is(node) {
+                return Some((id, node));
+            }
+        }
+        self.search(index, hash, is)
+    }
+
+    /// Kept out of line, so that the usual hit is short enough to overlap with the next.
+    #[inline(never)]
+    fn search<'p>(&'p self, index: &'p Index<T>, hash: u32, is: impl Fn(&T) -> bool) -> Option<(Id, &'p T)> {
+        index.buckets.find(hash, |link, _| {
+            index::prefetch_pointee(link);
+            // SAFETY: `link` was read from this index while pinned.
+            Some(unsafe { index.follow(link) }).filter(|(_, node)| is(node))
         })
     }
 
     /// Every node that stays linked throughout, and perhaps some that come or go.
     pub fn nodes(&self, shard: usize) -> impl Iterator<Item = (Id, &T)> {
         let index = self.index(shard);
-        // SAFETY: `id` was read from this index while pinned.
-        index.buckets.ids().filter_map(|id| Some((id, unsafe { index.node(id) }?)))
+        // SAFETY: `link` was read from this index while pinned.
+        index.buckets.links().map(|link| unsafe { index.follow(link) })
     }
 
     #[inline]
     pub fn lock(&self, shard: usize) -> Locked<'_, T, S> {
-        let Table { grace, indexes, locks } = self.table;
+        let Table { grace, indexes, locks, .. } = self.table;
         Locked { guard: locks[shard].lock(), published: &indexes[shard], grace }
-    }
-}
-
-impl<T> Index<T> {
-    /// # Safety
-    /// `id` must have been linked in this index at some time during the caller's pin, and the
-    /// reference must not outlive that pin.
-    #[inline]
-    unsafe fn node(&self, id: Id) -> Option<&T> {
-        // SAFETY: a chunk is listed before any of its ids is linked, and lives as long as the
-        // table. By rules 1 and 3 the slot is not written until the pin is dropped.
-        unsafe { self.directory.at(id).get() }
     }
 }
 

@@ -64,31 +64,46 @@ impl<T> Slots<T> {
     pub fn grow(&mut self, directory: &Directory<T>) -> bool {
         let group = |_| Group(std::array::from_fn(|_| Slot(UnsafeCell::new(None))));
         let chunk: Arc<[Group<T>]> = (0..PER_CHUNK / PER_GROUP).map(group).collect();
-        let entry = directory.0.get(self.chunks.len());
+        let entry = directory.chunks.get(self.chunks.len());
         entry.inspect(|entry| entry.store(chunk.as_ptr().cast_mut(), Release));
         self.chunks.push(chunk);
         entry.is_some()
     }
 
-    /// Lists every chunk, with room for twice as many.
+    /// Lists every chunk, with room for more.
     pub fn directory(&self) -> Directory<T> {
         let chunk = |at| self.chunks.get(at).map_or(ptr::null(), |c: &Arc<[Group<T>]>| c.as_ptr());
-        let entries = 0..self.chunks.len() * 2 + 1;
-        Directory(entries.map(|at| AtomicPtr::new(chunk(at).cast_mut())).collect())
+        let room = (self.chunks.len() + 1).next_power_of_two();
+        Directory {
+            chunks: (0..room).map(|at| AtomicPtr::new(chunk(at).cast_mut())).collect(),
+            last_id: Id::try_from(room * PER_CHUNK - 1).expect("under 2^31 entries in a shard"),
+        }
     }
 }
 
 /// The readers' list of chunks.
-pub(super) struct Directory<T>(Box<[AtomicPtr<Group<T>>]>);
+pub(super) struct Directory<T> {
+    chunks: Box<[AtomicPtr<Group<T>>]>,
+    last_id: Id,
+}
 
 impl<T> Directory<T> {
+    /// The highest id that there is room for, one less than a power of two.
+    #[inline]
+    pub fn last_id(&self) -> Id {
+        self.last_id
+    }
+
     /// # Safety
     /// The chunk of `id` must be listed, and its [`Slots`] must outlive the reference.
     #[inline]
     pub unsafe fn at(&self, id: Id) -> &Slot<T> {
+        const { assert!(size_of::<Group<T>>() == PER_GROUP * size_of::<Slot<T>>()) };
         let id = id as usize;
-        let chunk = self.0[id / PER_CHUNK].load(Acquire);
-        // SAFETY: a listed chunk is a live array of `PER_CHUNK / PER_GROUP` groups.
-        unsafe { &(*chunk.add(id % PER_CHUNK / PER_GROUP)).0[id % PER_GROUP] }
+        // SAFETY: the chunk is listed, and its groups, having no padding, are `PER_CHUNK` slots.
+        unsafe {
+            let chunk = self.chunks.get_unchecked(id / PER_CHUNK).load(Acquire);
+            &*chunk.cast::<Slot<T>>().add(id % PER_CHUNK)
+        }
     }
 }

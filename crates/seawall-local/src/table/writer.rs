@@ -14,18 +14,20 @@ pub(super) struct Owner<T> {
     pub index: Arc<Index<T>>,
     slots: Slots<T>,
     linked: usize,
+    expected: Option<usize>,
     unlinked: Limbo<Id>,
     vacant: Vec<Id>,
     outgrown: Limbo<Arc<Index<T>>>,
 }
 
 impl<T> Owner<T> {
-    pub fn new() -> Self {
+    pub fn new(expected: Option<usize>) -> Self {
         let slots = Slots::new();
         Self {
             index: Arc::new(Index { buckets: Buckets::with_room(0), directory: slots.directory() }),
             slots,
             linked: 0,
+            expected,
             unlinked: Limbo::new(),
             vacant: Vec::new(),
             outgrown: Limbo::new(),
@@ -62,11 +64,13 @@ impl<'w, 'p, T: Hashed> Writer<'w, 'p, T> {
 
     #[inline]
     pub fn find(&self, hash: u32, is: impl Fn(&T) -> bool) -> Option<Id> {
-        self.owner.index.buckets.find(hash, |id, _| is(self.node(id)).then_some(id))
+        let index = &self.owner.index;
+        index.buckets.find(hash, |link, _| Some(index.id(link)).filter(|&id| is(self.node(id))))
     }
 
     /// Stores `node` and links it, in place of the linked node `old` if there is one, so that
     /// readers always see one of the two. `prepare` runs before any reader can see it.
+    /// `pointee` is an address that readers of the node will want next, or zero.
     ///
     /// Also returns the garbage that the slot held, to be dropped outside the lock. Freeing one
     /// value for each one stored keeps the allocator on its fast path.
@@ -74,24 +78,26 @@ impl<'w, 'p, T: Hashed> Writer<'w, 'p, T> {
     pub fn insert(
         &mut self,
         node: T,
+        pointee: usize,
         old: Option<Id>,
         prepare: impl FnOnce(Id),
     ) -> Inserted<'p, T> {
         let hash = node.hash();
         if old.is_none() && self.owner.linked == self.owner.index.buckets.room() {
-            self.reindex(self.owner.linked * 3 / 2);
+            self.grow_index();
         }
         let id = self.free_slot();
         // SAFETY: the slot is vacant or out of limbo, so no reader has it (rule 1).
         let garbage = unsafe { self.owner.slots.at(id).replace(Some(node)) };
         prepare(id);
+        let link = self.owner.index.link(id, pointee);
 
         let replaced = if let Some(old) = old {
             let place = self.place(self.node(old).hash(), old).expect("the id of a linked node");
-            self.owner.index.buckets.replace(place, id);
+            self.owner.index.buckets.replace(place, link);
             Some(self.retire(old))
         } else {
-            self.owner.index.buckets.insert(hash, id);
+            self.owner.index.buckets.insert(hash, link);
             self.owner.linked += 1;
             None
         };
@@ -133,7 +139,8 @@ impl<'w, 'p, T: Hashed> Writer<'w, 'p, T> {
 
     #[inline]
     fn place(&self, hash: u32, id: Id) -> Option<Place> {
-        self.owner.index.buckets.find(hash, |other, place| (other == id).then_some(place))
+        let index = &self.owner.index;
+        index.buckets.find(hash, |link, place| (index.id(link) == id).then_some(place))
     }
 
     /// Puts an id that the caller has just unlinked in limbo.
@@ -153,23 +160,30 @@ impl<'w, 'p, T: Hashed> Writer<'w, 'p, T> {
 
     #[cold]
     fn add_chunk(&mut self) -> Id {
-        let end = Id::try_from(self.owner.slots.len() + PER_CHUNK).expect("under 2^32 entries");
-        let first = end - PER_CHUNK as Id;
+        let first = self.owner.slots.len() as Id;
         if !self.owner.slots.grow(&self.owner.index.directory) {
             self.reindex(self.owner.index.buckets.room());
         }
-        self.owner.vacant.extend((first + 1..end).rev());
+        self.owner.vacant.extend((first + 1..first + PER_CHUNK as Id).rev());
         first
+    }
+
+    #[cold]
+    fn grow_index(&mut self) {
+        let linked = self.owner.linked;
+        let full = self.owner.expected.map(|nodes| nodes + nodes / 8).filter(|&full| full > linked);
+        self.reindex(full.map_or(linked + linked / 4 + 1, |full| full.min(linked * 2)));
     }
 
     /// Readers finish their searches in the old index, which no longer changes.
     #[cold]
     fn reindex(&mut self, room: usize) {
-        let buckets = Buckets::with_room(room);
-        for id in self.owner.index.buckets.ids() {
-            buckets.insert(self.node(id).hash(), id);
+        let (buckets, directory) = (Buckets::with_room(room), self.owner.slots.directory());
+        let (old, index) = (&self.owner.index, Arc::new(Index { buckets, directory }));
+        for link in old.buckets.links() {
+            let id = old.id(link);
+            index.buckets.insert(self.node(id).hash(), index.link(id, old.pointee(link)));
         }
-        let index = Arc::new(Index { buckets, directory: self.owner.slots.directory() });
         self.published.store(Arc::as_ptr(&index).cast_mut(), Release);
         self.owner.outgrown.push(std::mem::replace(&mut self.owner.index, index));
         self.seal();
