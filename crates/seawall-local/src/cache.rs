@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::hash::{BuildHasher, Hash};
+use std::hint::cold_path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
@@ -97,9 +98,15 @@ impl<K: Hash + Eq, V> Cache<K, V> {
         // Hashed first, since nothing after the pin's fence can start before it.
         let home = self.0.locate(key);
         let pinned = self.0.table.pin();
-        let answer = self.0.lookup(&pinned, home, key).and_then(|(value, age)| look(value, age));
-        self.0.reads.count(answer.is_some());
-        answer
+        if let Some((value, age)) = self.0.lookup(&pinned, home, key)
+            && let Some(answer) = look(value, age)
+        {
+            self.0.reads.count(true);
+            return Some(answer);
+        }
+        cold_path();
+        self.0.reads.count(false);
+        None
     }
 
     /// Stores a value for the cache's TTL. If it outweighs the whole cache, the key is left

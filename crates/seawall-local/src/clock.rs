@@ -35,7 +35,11 @@ impl Clock {
     /// The time, cheaply: never ahead of [`now`](Self::now), and normally under 10 ms behind.
     #[inline]
     pub fn coarse(&self) -> u64 {
-        if self.custom.is_none() { system::coarse() } else { self.now() }
+        if self.custom.is_some() {
+ std::hint::cold_path();
+ return self.now();
+ }
+ system::coarse()
     }
 }
 

@@ -117,6 +117,7 @@ impl Idle {
     }
 
     /// Records a read, unless the entry has already been idle too long.
+    #[cold]
     pub fn touch(&self, shard: usize, id: Id, coarse: u64, clock: &Clock) -> bool {
         let last_read = self.last_read(shard, id);
         let last = last_read.load(Relaxed);

@@ -59,6 +59,7 @@ impl Marks {
     pub fn hit(&self) {
         let hits = self.hits.load(Relaxed);
         if hits < MOST_HITS {
+            std::hint::cold_path();
             self.hits.store(hits + 1, Relaxed);
         }
     }

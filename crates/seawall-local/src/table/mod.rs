@@ -113,6 +113,7 @@ impl<T: Hashed, S> Pinned<'_, T, S> {
                 return Some((id, node));
             }
         }
+        std::hint::cold_path();
         self.search(index, hash, is)
     }
 
