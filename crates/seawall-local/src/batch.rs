@@ -3,8 +3,6 @@
 use std::hash::Hash;
 use std::sync::atomic::Ordering::Relaxed;
 
-use smallvec::SmallVec;
-
 use crate::cache::Inner;
 use crate::expiry::{Age, Span};
 use crate::lookup::Lookup;
@@ -28,21 +26,36 @@ pub enum Cause {
 
 /// Listeners and destructors are the user's code, and may use the cache, so they wait here.
 pub(crate) struct Removals<'p, K, V> {
+    garbage: Option<Node<K, V>>,
+    /// What most writes have none of.
+    more: Option<Box<More<'p, K, V>>>,
+}
+
+struct More<'p, K, V> {
     announcements: Vec<(&'p Node<K, V>, Cause)>,
     refused: Vec<(K, V)>,
-    garbage: SmallVec<[Node<K, V>; 1]>,
+    garbage: Vec<Node<K, V>>,
 }
 
 impl<'p, K, V> Removals<'p, K, V> {
-    pub fn announce(&mut self, node: &'p Node<K, V>, cause: Cause) {
-        self.announcements.push((node, cause));
+    fn more(&mut self) -> &mut More<'p, K, V> {
+        let empty = || More { announcements: Vec::new(), refused: Vec::new(), garbage: Vec::new() };
+        self.more.get_or_insert_with(|| Box::new(empty()))
     }
 
+    pub fn announce(&mut self, node: &'p Node<K, V>, cause: Cause) {
+        self.more().announcements.push((node, cause));
+    }
+
+    /// An empty place for a node that no reader can see.
     #[inline]
-    pub fn discard(&mut self, node: Option<Node<K, V>>) {
-        if let Some(node) = node {
-            self.garbage.push(node);
+    pub fn bin(&mut self) -> &mut Option<Node<K, V>> {
+        if self.garbage.is_some() {
+            std::hint::cold_path();
+            let node = self.garbage.take();
+            self.more().garbage.extend(node);
         }
+        &mut self.garbage
     }
 }
 
@@ -59,15 +72,14 @@ impl<K: Hash + Eq, V> Inner<K, V> {
     #[inline]
     pub(crate) fn batch<R>(&self, work: impl FnOnce(&mut Batch<'_, K, V>) -> R) -> R {
         let pinned = self.table.pin();
-        let removals =
-            Removals { announcements: Vec::new(), refused: Vec::new(), garbage: SmallVec::new() };
+        let removals = Removals { garbage: None, more: None };
         let mut batch = Batch { cache: self, pinned: &pinned, removals };
         let result = work(&mut batch);
-        if let Some(listener) = &self.listener {
-            for (node, cause) in &batch.removals.announcements {
+        if let Some((more, listener)) = batch.removals.more.as_ref().zip(self.listener.as_ref()) {
+            for (node, cause) in &more.announcements {
                 listener(&node.key, &node.value, *cause);
             }
-            for (key, value) in &batch.removals.refused {
+            for (key, value) in &more.refused {
                 listener(key, value, Cause::Evicted);
             }
         }
@@ -120,7 +132,7 @@ impl<'p, K: Hash + Eq, V> Batch<'p, K, V> {
                 shard.remove(old, Cause::Replaced, now);
             }
         });
-        self.removals.refused.push((key, value));
+        self.removals.more().refused.push((key, value));
     }
 
     /// Evicts from the shards in turn until the cache is within its bound. `spared` holds the

@@ -41,7 +41,16 @@ where
 {
     pub(crate) fn new(capacity: usize, weigher: Option<Weigher<K, V>>) -> Self {
         let (ttl, clock) = (Span::FOREVER, Clock::default());
-        Self { capacity, weigher, ttl, idle: None, listener: None, pointee: |_| 0, clock, sweeper: None }
+        Self {
+            capacity,
+            weigher,
+            ttl,
+            idle: None,
+            listener: None,
+            pointee: |_| 0,
+            clock,
+            sweeper: None,
+        }
     }
 
     /// How long an entry lives unless it is given its own TTL. By default, for ever.

@@ -36,10 +36,10 @@ impl Clock {
     #[inline]
     pub fn coarse(&self) -> u64 {
         if self.custom.is_some() {
- std::hint::cold_path();
- return self.now();
- }
- system::coarse()
+            std::hint::cold_path();
+            return self.now();
+        }
+        system::coarse()
     }
 }
 

@@ -37,10 +37,11 @@ impl Span {
         if self < other { self } else { other }
     }
 
-    /// When a span that starts at `start` ends.
+    /// When a span that starts at `start` ends, erring early so that it is never later than
+    /// the duration that the span was made from.
     #[inline]
     pub(crate) fn after(self, start: u64) -> u64 {
-        start.saturating_add(self.0 as i64 as u64)
+        start.saturating_add((self.0 * (1.0 - f32::EPSILON)) as i64 as u64)
     }
 
     /// The time from which to count this span. The coarse clock ends a span a few milliseconds

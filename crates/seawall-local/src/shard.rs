@@ -66,6 +66,16 @@ impl<K, V> Entries for View<'_, '_, '_, K, V> {
     fn len(&self) -> usize {
         self.0.len()
     }
+
+    #[inline]
+    fn prefetch(&self, id: Id) {
+        self.0.prefetch_node(id);
+    }
+
+    #[inline]
+    fn prefetch_removal(&self, hash: u32) {
+        self.0.prefetch_bucket(hash);
+    }
 }
 
 /// An entry on its way in.
@@ -96,21 +106,20 @@ impl<'w, 'p, K: Hash + Eq, V> Shard<'w, 'p, K, V> {
         let marks = if let Some(old) = old {
             self.table.node(old).marks.successor()
         } else {
-            let marks = self.state.policy.miss(hash, weight);
+            self.state.policy.prefetch(hash);
             self.make_room(weight, now);
-            marks
+            self.state.policy.miss(hash, weight)
         };
 
         let (cache, index) = (self.cache, self.index);
         let pointee = (cache.pointee)(&value);
         let node = Node { key, value, stored_at: now, ttl, marks };
-        let inserted = self.table.insert(node, pointee, old, |id| {
+        let garbage = self.removals.bin();
+        let (id, replaced) = self.table.insert(node, pointee, old, garbage, |id| {
             if let Some(idle) = &cache.idle {
                 idle.start(index, id, &cache.clock);
             }
         });
-        let id = inserted.id;
-        self.removals.discard(inserted.garbage);
 
         let State { policy, weights, next_expiry, .. } = &mut *self.state;
         if cache.weigher.is_some() {
@@ -118,7 +127,7 @@ impl<'w, 'p, K: Hash + Eq, V> Shard<'w, 'p, K, V> {
             weights[id as usize] = weight;
         }
         *next_expiry = cache.deadline(index, id, self.table.node(id)).min(*next_expiry);
-        if let Some((old, node)) = old.zip(inserted.replaced) {
+        if let Some((old, node)) = old.zip(replaced) {
             policy.replace(old, id, &View(&self.table, weights));
             self.removed(old, node, Cause::Replaced, now);
             self.make_room(0, now);
@@ -150,7 +159,7 @@ impl<'w, 'p, K: Hash + Eq, V> Shard<'w, 'p, K, V> {
     fn make_room(&mut self, weight: u64, now: u64) {
         let elsewhere = self.cache.weight.load(Relaxed) - self.counted;
         let room = self.cache.capacity.saturating_sub(elsewhere + weight);
-        let keep = room.max(self.cache.least_share);
+        let keep = room.max(self.cache.least_share.min(self.cache.capacity - weight));
         while self.state.policy.weight() > keep && self.evict(now) {}
     }
 
@@ -177,7 +186,7 @@ impl<'w, 'p, K: Hash + Eq, V> Shard<'w, 'p, K, V> {
     /// Hands over up to `most` removed entries that no reader can see. Returns how many.
     pub fn collect(&mut self, most: usize) -> usize {
         let garbage = std::iter::from_fn(|| self.table.take_garbage()).take(most);
-        garbage.map(|node| self.removals.discard(Some(node))).count()
+        garbage.map(|node| *self.removals.bin() = Some(node)).count()
     }
 
     /// Settles the accounts before the lock is released.

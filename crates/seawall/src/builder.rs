@@ -203,7 +203,8 @@ impl<K: Key, V: Value, Tiers> CacheBuilder<K, V, Tiers> {
             }
             None => seawall_local::Cache::builder(settings.entries.unwrap_or(CAPACITY)),
         };
-        values = values.prefetch(|stored| stored.value.as_ref().map_or(0, |v| Arc::as_ptr(v).addr()));
+        values =
+            values.prefetch(|stored| stored.value.as_ref().map_or(0, |v| Arc::as_ptr(v).addr()));
         if let Some(listener) = listener {
             let validity = validity.clone();
             values = values.on_removal(move |key, stored, cause| {
@@ -212,9 +213,9 @@ impl<K: Key, V: Value, Tiers> CacheBuilder<K, V, Tiers> {
                 stored.value.as_ref().inspect(|value| listener(key, value, cause));
             });
         }
-        let absent_keys = match settings.entries {
-            Some(0) => 0,
-            entries => (entries.unwrap_or(0) / 4).max(ABSENT_KEYS),
+        let absent_keys = match (settings.entries, settings.bytes) {
+            (Some(0), _) | (_, Some(0)) => 0,
+            (entries, _) => (entries.unwrap_or(0) / 4).max(ABSENT_KEYS),
         };
         let [values, absent] = [values, seawall_local::Cache::builder(absent_keys)].map(|table| {
             let table = table.clock(wall.clock().clone()).sweeper(wall.sweeper().clone());

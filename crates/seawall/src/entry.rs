@@ -39,7 +39,10 @@ where
     // An `async fn` would copy its arguments within the future, at a cost that shows in a hit.
     #[allow(clippy::manual_async_fn)]
     #[inline]
-    pub fn or_load<F, E>(self, loader: impl FnOnce() -> F) -> impl Future<Output = Result<Option<Arc<V>>, Error<E>>>
+    pub fn or_load<F, E>(
+        self,
+        loader: impl FnOnce() -> F,
+    ) -> impl Future<Output = Result<Option<Arc<V>>, Error<E>>>
     where
         F: Future<Output = Result<Option<V>, E>>,
         E: Send + Sync + 'static,
@@ -90,7 +93,10 @@ where
 
     /// Boxed and out of line, so that the future of a hit is a few words and its code is short.
     #[inline(never)]
-    fn miss<F, L, E>(self, loader: impl FnOnce() -> F) -> Pin<Box<impl Future<Output = Result<Answer<V>, Error<E>>>>>
+    fn miss<F, L, E>(
+        self,
+        loader: impl FnOnce() -> F,
+    ) -> Pin<Box<impl Future<Output = Result<Answer<V>, Error<E>>>>>
     where
         F: Future<Output = Result<L, E>>,
         L: Into<Loaded<V>>,

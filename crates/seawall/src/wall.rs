@@ -39,7 +39,7 @@ struct Registered {
 #[derive(Debug, Default)]
 #[must_use]
 pub struct SeawallBuilder {
-    clock: Option<Clock>,
+    pub(crate) clock: Option<Clock>,
 }
 
 impl SeawallBuilder {
@@ -60,9 +60,8 @@ impl SeawallBuilder {
 
     /// As [`Seawall::local`].
     pub fn local(self) -> Seawall {
-        let threadless = self.clock.is_some() || cfg!(seawall_loom);
         Seawall(Arc::new(Instance {
-            sweeper: if threadless { Sweeper::manual() } else { Sweeper::background() },
+            sweeper: if self.clock.is_some() { Sweeper::manual() } else { Sweeper::background() },
             clock: self.clock.unwrap_or_default(),
             tags: Arc::new(Tags::new()),
             caches: Mutex::default(),

@@ -1,7 +1,7 @@
 //! What the policy remembers of keys that have left: fingerprints only, so it can be mistaken,
 //! which costs a poorer choice of victim and nothing else.
 
-use crate::table::scale;
+use crate::table::{prefetch, scale};
 
 /// A ghost is 16 bits: a fingerprint, never zero, above a count of uses.
 const USES: u16 = 0x000f;
@@ -36,9 +36,19 @@ impl History {
     pub fn fit(&mut self, entries: usize) {
         let buckets = entries / 2 + 1;
         if self.ghosts.len() * 2 <= buckets || self.ghosts.len() > buckets * 4 {
-            self.ghosts = vec![0; buckets].into();
-            self.near_misses = vec![[0; 2]; entries / 10 + 1].into();
+            *self = Self::new(buckets);
         }
+    }
+
+    #[cold]
+    fn new(buckets: usize) -> Self {
+        Self { ghosts: vec![0; buckets].into(), near_misses: vec![[0; 2]; buckets / 5 + 1].into() }
+    }
+
+    #[inline]
+    pub fn prefetch(&self, hash: u32) {
+        self.ghosts.get(scale(hash, self.ghosts.len())).map(prefetch);
+        self.near_misses.get(scale(hash, self.near_misses.len())).map(prefetch);
     }
 
     #[inline]

@@ -33,11 +33,18 @@ const WINDOW: u64 = 30;
 /// Counts of uses halve after this many uses per entry.
 const USES_PER_ERA: usize = 20;
 
+/// A shard with more entries than this waits for memory, and so fetches victims ahead of time.
+const LARGE: usize = 4096;
+
 /// The policy's view of a shard.
 pub(crate) trait Entries {
     fn marks(&self, id: Id) -> &Marks;
     fn weight(&self, id: Id) -> u64;
     fn len(&self) -> usize;
+    /// Starts fetching the entry's marks.
+    fn prefetch(&self, id: Id);
+    /// Starts fetching what removing the entry with this hash will touch.
+    fn prefetch_removal(&self, hash: u32);
 }
 
 /// The policy's part of an entry. Readers touch only `hits`; the rest is atomic merely because
@@ -78,6 +85,22 @@ impl Marks {
     }
 }
 
+/// The entry at the front of a queue.
+#[derive(Clone, Copy)]
+struct Oldest<'e> {
+    id: Id,
+    marks: &'e Marks,
+    weight: u64,
+    stage: usize,
+}
+
+impl Oldest<'_> {
+    #[inline]
+    fn has_earned_main(&self) -> bool {
+        self.stage == IN_SMALL && self.marks.hits.load(Relaxed) > 0
+    }
+}
+
 const IN_WINDOW: usize = 0;
 const IN_SMALL: usize = 1;
 const IN_MAIN: usize = 2;
@@ -114,6 +137,12 @@ impl Policy {
         self.queues[IN_WINDOW].weight + self.queues[IN_SMALL].weight
     }
 
+    /// Starts fetching what [`miss`](Self::miss) will need.
+    #[inline]
+    pub fn prefetch(&self, hash: u32) {
+        self.history.prefetch(hash);
+    }
+
     /// Learns from a miss, and returns the marks for the key's new entry.
     #[inline]
     pub fn miss(&mut self, hash: u32, weight: u64) -> Marks {
@@ -142,15 +171,15 @@ impl Policy {
         // While the cache fills, main takes what the small queue has no room for.
         while self.small_weight() >= self.small_room
             && self.queues[IN_MAIN].weight + self.small_room < self.share
-            && let Some((oldest, from)) = self.oldest_small()
+            && let Some(oldest) = self.oldest_small(entries)
         {
-            self.advance(oldest, from, IN_MAIN, 0, entries);
+            self.advance(oldest, IN_MAIN, u8::from(oldest.has_earned_main()));
         }
         self.queues[IN_WINDOW].push(id, entries.marks(id), entries.weight(id));
         while self.queues[IN_WINDOW].weight * 100 > self.small_room * WINDOW
-            && let Some(oldest) = self.queues[IN_WINDOW].oldest()
+            && let Some(oldest) = self.oldest(IN_WINDOW, entries)
         {
-            self.advance(oldest, IN_WINDOW, IN_SMALL, 0, entries);
+            self.advance(oldest, IN_SMALL, 0);
         }
     }
 
@@ -177,63 +206,83 @@ impl Policy {
             self.history.halve_uses();
             (self.era, self.uses_this_era) = (self.era.wrapping_add(1), 0);
         }
-        while self.small_weight() >= self.small_room || self.queues[IN_MAIN].weight == 0 {
-            let (candidate, from) = self.oldest_small()?;
-            let marks = entries.marks(candidate);
-            if from == IN_SMALL && marks.hits.load(Relaxed) > 0 {
-                self.advance(candidate, from, IN_MAIN, 0, entries);
-            } else if marks.returning
-                && let Some(victim) = self.main_victim(entries)
-                && self.uses(marks) > self.uses(entries.marks(victim))
-            {
-                self.advance(candidate, from, IN_MAIN, 0, entries);
-                return Some(self.drop_oldest(victim, IN_MAIN, entries));
-            } else {
-                return Some(self.drop_oldest(candidate, from, entries));
-            }
+        let victim = self.choose(entries)?;
+        self.queues[victim.stage].pop(victim.weight);
+        let side = if victim.stage == IN_MAIN { Side::Main } else { Side::Small };
+        self.history.remember(victim.marks.hash, self.uses(victim.marks));
+        self.history.note_eviction(victim.marks.hash, side);
+        if entries.len() > LARGE {
+            self.look_ahead(entries);
         }
-        let victim = self.main_victim(entries)?;
-        Some(self.drop_oldest(victim, IN_MAIN, entries))
+        Some(victim.id)
     }
 
     #[inline]
-    fn oldest_small(&mut self) -> Option<(Id, usize)> {
-        let from = if self.queues[IN_SMALL].weight > 0 { IN_SMALL } else { IN_WINDOW };
-        Some((self.queues[from].oldest()?, from))
+    fn choose<'e>(&mut self, entries: &'e impl Entries) -> Option<Oldest<'e>> {
+        while self.small_weight() >= self.small_room || self.queues[IN_MAIN].weight == 0 {
+            let candidate = self.oldest_small(entries)?;
+            if candidate.has_earned_main() {
+                self.advance(candidate, IN_MAIN, 0);
+            } else if candidate.marks.returning
+                && let Some(victim) = self.main_victim(entries)
+                && self.uses(candidate.marks) > self.uses(victim.marks)
+            {
+                self.advance(candidate, IN_MAIN, 0);
+                return Some(victim);
+            } else {
+                return Some(candidate);
+            }
+        }
+        self.main_victim(entries)
     }
 
     /// Turns the clock until its oldest entry has no hits left. Readers could keep it turning for
     /// ever, so it stops after the number of steps that would do without them.
-    #[inline]
-    fn main_victim(&mut self, entries: &impl Entries) -> Option<Id> {
-        for _ in 0..entries.len() * usize::from(MOST_HITS) {
-            let oldest = self.queues[IN_MAIN].oldest()?;
-            let marks = entries.marks(oldest);
-            let Some(hits) = marks.hits.load(Relaxed).checked_sub(1) else { break };
-            marks.uses.store(self.one_more_use(self.uses(marks)), Relaxed);
-            self.advance(oldest, IN_MAIN, IN_MAIN, hits, entries);
+    fn main_victim<'e>(&mut self, entries: &'e impl Entries) -> Option<Oldest<'e>> {
+        let mut steps = entries.len() * usize::from(MOST_HITS);
+        loop {
+            let oldest = self.oldest(IN_MAIN, entries)?;
+            let hits = oldest.marks.hits.load(Relaxed);
+            if hits == 0 || steps == 0 {
+                return Some(oldest);
+            }
+            oldest.marks.uses.store(self.one_more_use(self.uses(oldest.marks)), Relaxed);
+            self.advance(oldest, IN_MAIN, hits - 1);
+            self.queues[IN_MAIN].behind_oldest(4).inspect(|&id| entries.prefetch(id));
+            steps -= 1;
         }
-        self.queues[IN_MAIN].oldest()
     }
 
-    /// Moves the oldest entry of one queue to the back of another.
-    #[inline]
-    fn advance(&mut self, id: Id, from: usize, to: usize, hits: u8, entries: &impl Entries) {
-        let (marks, weight) = (entries.marks(id), entries.weight(id));
-        self.queues[from].pop(weight);
-        self.queues[to].push(id, marks, weight);
-        marks.stage.store(to as u8, Relaxed);
-        marks.hits.store(hits, Relaxed);
+    /// Starts fetching what the next evictions will need.
+    fn look_ahead(&self, entries: &impl Entries) {
+        for queue in &self.queues {
+            queue.behind_oldest(2).inspect(|&id| entries.prefetch(id));
+        }
+        if let Some(next) = self.queues[IN_SMALL].behind_oldest(0) {
+            let hash = entries.marks(next).hash;
+            self.history.prefetch(hash);
+            entries.prefetch_removal(hash);
+        }
     }
 
-    #[inline]
-    fn drop_oldest(&mut self, id: Id, from: usize, entries: &impl Entries) -> Id {
-        let marks = entries.marks(id);
-        self.queues[from].pop(entries.weight(id));
-        self.history.remember(marks.hash, self.uses(marks));
-        self.history
-            .note_eviction(marks.hash, if from == IN_MAIN { Side::Main } else { Side::Small });
-        id
+    #[inline(always)]
+    fn oldest<'e>(&mut self, stage: usize, entries: &'e impl Entries) -> Option<Oldest<'e>> {
+        let id = self.queues[stage].oldest()?;
+        Some(Oldest { id, marks: entries.marks(id), weight: entries.weight(id), stage })
+    }
+
+    #[inline(always)]
+    fn oldest_small<'e>(&mut self, entries: &'e impl Entries) -> Option<Oldest<'e>> {
+        self.oldest(if self.queues[IN_SMALL].weight > 0 { IN_SMALL } else { IN_WINDOW }, entries)
+    }
+
+    /// Moves an entry to the back of the queue of `stage`.
+    #[inline(always)]
+    fn advance(&mut self, entry: Oldest<'_>, stage: usize, hits: u8) {
+        self.queues[entry.stage].pop(entry.weight);
+        self.queues[stage].push(entry.id, entry.marks, entry.weight);
+        entry.marks.stage.store(stage as u8, Relaxed);
+        entry.marks.hits.store(hits, Relaxed);
     }
 
     /// An entry's uses, halved for each era since they were counted.

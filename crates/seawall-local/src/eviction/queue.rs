@@ -23,6 +23,7 @@ impl Queue {
     pub fn push(&mut self, id: Id, marks: &Marks, weight: u64) {
         if self.ids.len() == self.ids.capacity() {
             // Doubling would waste up to four bytes an entry.
+            std::hint::cold_path();
             self.ids.reserve_exact(self.ids.len() / 4 + 8);
         }
         marks.position.store(self.front.wrapping_add(self.ids.len() as u32), Relaxed);
@@ -37,6 +38,11 @@ impl Queue {
             self.pop(0);
         }
         self.ids.front().copied()
+    }
+
+    #[inline]
+    pub fn behind_oldest(&self, places: usize) -> Option<Id> {
+        self.ids.get(places).copied().filter(|&id| id != HOLE)
     }
 
     /// Drops what [`oldest`](Self::oldest) returned.

@@ -92,6 +92,11 @@ impl Buckets {
         Some(bucket.links.get(lane)?.load(SeqCst))
     }
 
+    #[inline]
+    pub fn prefetch(&self, hash: u32) {
+        super::prefetch(&self.0[scale(hash, self.0.len())]);
+    }
+
     /// Offers each candidate to `check` until it accepts one.
     #[inline]
     pub fn find<R>(&self, hash: u32, mut check: impl FnMut(Link, Place) -> Option<R>) -> Option<R> {
@@ -106,10 +111,10 @@ impl Buckets {
                     return found;
                 }
             }
-            at = self.next(at);
-            if tags < PASSED || at == home {
+            if tags < PASSED || self.next(at) == home {
                 return None;
             }
+            at = self.next(at);
         }
     }
 

@@ -49,13 +49,18 @@ impl<T> Index<T> {
 pub(super) fn prefetch_pointee(link: Link) {
     // Links without an address are smaller, and fetching unmapped memory is slow.
     if link > u64::from(Id::MAX) {
-        prefetch((link >> ADDRESS_SHIFT) as usize);
+        prefetch_address((link >> ADDRESS_SHIFT) as usize);
     }
 }
 
-/// Starts bringing the memory at `address` into the processor's cache.
+/// Starts bringing `what` into the processor's cache.
 #[inline]
-pub(crate) fn prefetch(address: usize) {
+pub(crate) fn prefetch<T>(what: &T) {
+    prefetch_address(std::ptr::from_ref(what).addr());
+}
+
+#[inline]
+pub(super) fn prefetch_address(address: usize) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: a prefetch reads nothing that the program sees, and never faults.
     unsafe {

@@ -119,7 +119,12 @@ impl<T: Hashed, S> Pinned<'_, T, S> {
 
     /// Kept out of line, so that the usual hit is short enough to overlap with the next.
     #[inline(never)]
-    fn search<'p>(&'p self, index: &'p Index<T>, hash: u32, is: impl Fn(&T) -> bool) -> Option<(Id, &'p T)> {
+    fn search<'p>(
+        &'p self,
+        index: &'p Index<T>,
+        hash: u32,
+        is: impl Fn(&T) -> bool,
+    ) -> Option<(Id, &'p T)> {
         index.buckets.find(hash, |link, _| {
             index::prefetch_pointee(link);
             // SAFETY: `link` was read from this index while pinned.

@@ -26,12 +26,24 @@ impl<T> Slot<T> {
         self.0.with(|node| unsafe { (*node).as_ref() })
     }
 
+    /// Moves what the slot held to `old`, which should be empty.
+    ///
     /// # Safety
     /// Nothing else may be using the slot, or a reference from `get`.
     #[inline]
-    pub unsafe fn replace(&self, node: Option<T>) -> Option<T> {
+    pub unsafe fn replace(&self, node: Option<T>, old: &mut Option<T>) {
         // SAFETY: the caller has the slot to itself.
-        self.0.with_mut(|slot| unsafe { slot.replace(node) })
+        self.0.with_mut(|slot| unsafe {
+            std::ptr::from_mut(old).write(slot.read());
+            slot.write(node);
+        });
+    }
+
+    /// Its first and its last cache line.
+    #[inline]
+    pub fn prefetch(&self) {
+        let start = std::ptr::from_ref(self).addr();
+        [start, start + size_of::<Self>() - 1].into_iter().for_each(super::index::prefetch_address);
     }
 }
 

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::buckets::{Buckets, Place};
 use super::grace::Grace;
+use super::index::prefetch_pointee;
 use super::limbo::Limbo;
 use super::slots::{PER_CHUNK, Slots};
 use super::{Hashed, Id, Index};
@@ -63,6 +64,16 @@ impl<'w, 'p, T: Hashed> Writer<'w, 'p, T> {
     }
 
     #[inline]
+    pub fn prefetch_node(&self, id: Id) {
+        self.owner.slots.at(id).prefetch();
+    }
+
+    #[inline]
+    pub fn prefetch_bucket(&self, hash: u32) {
+        self.owner.index.buckets.prefetch(hash);
+    }
+
+    #[inline]
     pub fn find(&self, hash: u32, is: impl Fn(&T) -> bool) -> Option<Id> {
         let index = &self.owner.index;
         index.buckets.find(hash, |link, _| Some(index.id(link)).filter(|&id| is(self.node(id))))
@@ -72,23 +83,25 @@ impl<'w, 'p, T: Hashed> Writer<'w, 'p, T> {
     /// readers always see one of the two. `prepare` runs before any reader can see it.
     /// `pointee` is an address that readers of the node will want next, or zero.
     ///
-    /// Also returns the garbage that the slot held, to be dropped outside the lock. Freeing one
-    /// value for each one stored keeps the allocator on its fast path.
+    /// Returns the node's id and the node that it replaced. What the slot held goes to `garbage`,
+    /// to be dropped outside the lock: freeing one value for each one stored keeps the allocator
+    /// on its fast path.
     #[inline]
     pub fn insert(
         &mut self,
         node: T,
         pointee: usize,
         old: Option<Id>,
+        garbage: &mut Option<T>,
         prepare: impl FnOnce(Id),
-    ) -> Inserted<'p, T> {
+    ) -> (Id, Option<&'p T>) {
         let hash = node.hash();
         if old.is_none() && self.owner.linked == self.owner.index.buckets.room() {
             self.grow_index();
         }
         let id = self.free_slot();
         // SAFETY: the slot is vacant or out of limbo, so no reader has it (rule 1).
-        let garbage = unsafe { self.owner.slots.at(id).replace(Some(node)) };
+        unsafe { self.owner.slots.at(id).replace(Some(node), garbage) };
         prepare(id);
         let link = self.owner.index.link(id, pointee);
 
@@ -101,7 +114,7 @@ impl<'w, 'p, T: Hashed> Writer<'w, 'p, T> {
             self.owner.linked += 1;
             None
         };
-        Inserted { id, replaced, garbage }
+        (id, replaced)
     }
 
     /// Unlinks `id`, if it is linked.
@@ -129,8 +142,10 @@ impl<'w, 'p, T: Hashed> Writer<'w, 'p, T> {
         self.drop_outgrown();
         let id = self.owner.unlinked.pop(self.grace)?;
         self.owner.vacant.push(id);
+        let mut garbage = None;
         // SAFETY: the slot is out of limbo, so no reader has it (rule 1).
-        unsafe { self.owner.slots.at(id).replace(None) }
+        unsafe { self.owner.slots.at(id).replace(None, &mut garbage) };
+        garbage
     }
 
     fn drop_outgrown(&mut self) {
@@ -140,7 +155,10 @@ impl<'w, 'p, T: Hashed> Writer<'w, 'p, T> {
     #[inline]
     fn place(&self, hash: u32, id: Id) -> Option<Place> {
         let index = &self.owner.index;
-        index.buckets.find(hash, |link, place| (index.id(link) == id).then_some(place))
+        index.buckets.find(hash, |link, place| {
+            // The caller is unlinking the node, and its value is to be freed before long.
+            (index.id(link) == id).then_some(place).inspect(|_| prefetch_pointee(link))
+        })
     }
 
     /// Puts an id that the caller has just unlinked in limbo.
@@ -188,10 +206,4 @@ impl<'w, 'p, T: Hashed> Writer<'w, 'p, T> {
         self.owner.outgrown.push(std::mem::replace(&mut self.owner.index, index));
         self.seal();
     }
-}
-
-pub(crate) struct Inserted<'p, T> {
-    pub id: Id,
-    pub replaced: Option<&'p T>,
-    pub garbage: Option<T>,
 }

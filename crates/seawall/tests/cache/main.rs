@@ -1,0 +1,14 @@
+//! One instance through its public interface. Time is Tokio's paused clock, which moves only when
+//! every task is waiting, so each test's schedule is forced.
+
+mod batches;
+mod freshness;
+mod histories;
+mod loaders;
+mod nesting;
+mod origin;
+mod races;
+mod settings;
+mod surface;
+mod tags;
+mod world;
