@@ -17,7 +17,7 @@ use seawall_local::sync::atomic::{AtomicBool, AtomicU64};
 use smallvec::SmallVec;
 
 pub(crate) const MOST_TAGS: usize = 100_000;
-const SHARDS: usize = if cfg!(seawall_loom) { 1 } else { 16 };
+const SHARDS: usize = 16;
 /// How many invalidations each shard remembers, for tags that are learnt after a load began.
 const REMEMBERED: usize = 1024;
 

@@ -1,0 +1,61 @@
+//! The program as the README runs it.
+
+use std::io::{BufRead, BufReader};
+use std::process::{Child, Command, Stdio};
+
+const PROGRAM: &str = env!("CARGO_BIN_EXE_newsroom");
+
+#[test]
+fn seawall_saves_queries_and_gives_no_wrong_answer() {
+    let output = Command::new(PROGRAM).output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    let table = String::from_utf8(output.stdout).unwrap();
+    let row = |scenario: &str, cache: &str| -> Vec<f64> {
+        let cells =
+            table.lines().find_map(|line| line.strip_prefix(scenario)?.trim().strip_prefix(cache));
+        cells.expect(&table).split_whitespace().map(|cell| cell.parse().unwrap()).collect()
+    };
+
+    let most_queries = [
+        ("popular articles", 300.0),
+        ("a hot key expiring", 41.0),
+        ("absent ids", 200.0),
+        ("an edit racing a read", 400.0),
+        ("a takedown by tag", 420.0),
+    ];
+    for (scenario, most) in most_queries {
+        let (none, seawall) = (row(scenario, "none"), row(scenario, "Seawall"));
+        assert!(none[1] >= none[0] && seawall[0] == none[0], "{table}");
+        assert!(seawall[1] <= most && seawall[4] == 0.0 && none[4] == 0.0, "{table}");
+    }
+}
+
+struct Running(Child);
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.0.kill().and_then(|()| self.0.wait()).unwrap();
+    }
+}
+
+#[tokio::test]
+async fn serve_stays_up_on_loopback() -> anyhow::Result<()> {
+    let folder = tempfile::tempdir()?;
+    let mut command = Command::new(PROGRAM);
+    command.arg("--serve").env("TMPDIR", folder.path()).stdout(Stdio::piped());
+    let mut server = Running(command.spawn()?);
+    let mut greeting = BufReader::new(server.0.stdout.as_mut().unwrap()).lines();
+    let first = greeting.next().unwrap()?;
+    let url = first.split(' ').find(|word| word.starts_with("http://127.0.0.1:")).expect(&first);
+
+    let http = reqwest::Client::builder().no_proxy().build()?;
+    let text = async |path: &str| http.get(format!("{url}/{path}")).send().await?.text().await;
+    assert!(text("sections/sport").await?.contains("Article 20000"));
+    let title = "'); DROP TABLE articles; --";
+    http.put(format!("{url}/articles/20000")).body(title).send().await?.error_for_status()?;
+    assert!(text("sections/sport").await?.contains(title));
+    for path in ["articles/0", "sections/gossip"] {
+        assert_eq!(http.get(format!("{url}/{path}")).send().await?.status(), 404);
+    }
+    Ok(())
+}
