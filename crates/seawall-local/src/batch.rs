@@ -1,4 +1,4 @@
-//! Writes, and what they leave to be done once every lock is released.
+//! Writes.
 
 use std::hash::Hash;
 use std::sync::atomic::Ordering::Relaxed;
@@ -7,57 +7,9 @@ use crate::cache::Inner;
 use crate::expiry::{Age, Span};
 use crate::lookup::Lookup;
 use crate::node::Node;
+use crate::removals::{Cause, Removals};
 use crate::shard::{Arrival, Shard, State};
 use crate::table::Pinned;
-
-/// Why an entry left a cache.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Cause {
-    /// Its TTL or idle time passed.
-    Expired,
-    /// The cache needed its room, or it outweighed the whole cache and was never stored.
-    Evicted,
-    /// Its key was given another value.
-    Replaced,
-    /// It was removed on request.
-    Invalidated,
-}
-
-/// Listeners and destructors are the user's code, and may use the cache, so they wait here.
-pub(crate) struct Removals<'p, K, V> {
-    garbage: Option<Node<K, V>>,
-    /// What most writes have none of.
-    more: Option<Box<More<'p, K, V>>>,
-}
-
-struct More<'p, K, V> {
-    announcements: Vec<(&'p Node<K, V>, Cause)>,
-    refused: Vec<(K, V)>,
-    garbage: Vec<Node<K, V>>,
-}
-
-impl<'p, K, V> Removals<'p, K, V> {
-    fn more(&mut self) -> &mut More<'p, K, V> {
-        let empty = || More { announcements: Vec::new(), refused: Vec::new(), garbage: Vec::new() };
-        self.more.get_or_insert_with(|| Box::new(empty()))
-    }
-
-    pub fn announce(&mut self, node: &'p Node<K, V>, cause: Cause) {
-        self.more().announcements.push((node, cause));
-    }
-
-    /// An empty place for a node that no reader can see.
-    #[inline]
-    pub fn bin(&mut self) -> &mut Option<Node<K, V>> {
-        if self.garbage.is_some() {
-            std::hint::cold_path();
-            let node = self.garbage.take();
-            self.more().garbage.extend(node);
-        }
-        &mut self.garbage
-    }
-}
 
 /// Operations whose listeners and destructors run only afterwards; see [`Cache::batch`].
 ///
@@ -65,24 +17,18 @@ impl<'p, K, V> Removals<'p, K, V> {
 pub struct Batch<'p, K, V> {
     cache: &'p Inner<K, V>,
     pub(crate) pinned: &'p Pinned<'p, Node<K, V>, State>,
-    removals: Removals<'p, K, V>,
+    removals: &'p mut Removals<K, V>,
 }
 
 impl<K: Hash + Eq, V> Inner<K, V> {
     #[inline]
     pub(crate) fn batch<R>(&self, work: impl FnOnce(&mut Batch<'_, K, V>) -> R) -> R {
-        let pinned = self.table.pin();
-        let removals = Removals { garbage: None, more: None };
-        let mut batch = Batch { cache: self, pinned: &pinned, removals };
-        let result = work(&mut batch);
-        if let Some((more, listener)) = batch.removals.more.as_ref().zip(self.listener.as_ref()) {
-            for (node, cause) in &more.announcements {
-                listener(&node.key, &node.value, *cause);
-            }
-            for (key, value) in &more.refused {
-                listener(key, value, Cause::Evicted);
-            }
-        }
+        let mut removals = Removals::new();
+        let result = {
+            let pinned = self.table.pin();
+            work(&mut Batch { cache: self, pinned: &pinned, removals: &mut removals })
+        };
+        self.listener.as_ref().inspect(|listener| removals.tell(listener));
         result
     }
 }
@@ -132,7 +78,7 @@ impl<'p, K: Hash + Eq, V> Batch<'p, K, V> {
                 shard.remove(old, Cause::Replaced, now);
             }
         });
-        self.removals.more().refused.push((key, value));
+        self.removals.announce((key, value), Cause::Evicted);
     }
 
     /// Evicts from the shards in turn until the cache is within its bound. `spared` holds the
@@ -158,13 +104,10 @@ impl<'p, K: Hash + Eq, V> Batch<'p, K, V> {
     pub(crate) fn shard<R>(
         &mut self,
         index: usize,
-        work: impl FnOnce(&mut Shard<'_, 'p, K, V>) -> R,
+        work: impl FnOnce(&mut Shard<'_, K, V>) -> R,
     ) -> R {
         let mut locked = self.pinned.lock(index);
-        let mut shard = Shard::new(self.cache, index, locked.parts(), &mut self.removals);
-        let result = work(&mut shard);
-        shard.finish();
-        result
+        work(&mut Shard::new(self.cache, index, locked.parts(), self.removals))
     }
 }
 

@@ -7,10 +7,10 @@ use std::time::Duration;
 use foldhash::SharedSeed;
 use foldhash::quality::SeedableRandomState;
 
-use crate::batch::Cause;
-use crate::cache::{Cache, Inner, Listener, Weigher};
+use crate::cache::{Cache, Inner, Weigher};
 use crate::clock::Clock;
 use crate::expiry::{Idle, Span};
+use crate::removals::{Cause, Listener};
 use crate::shard::State;
 use crate::sweeper::Sweeper;
 use crate::table::Table;
@@ -65,10 +65,15 @@ where
         self
     }
 
-    /// Calls `listener` once for each entry that leaves, except when the cache itself is dropped.
-    /// It runs outside the cache's locks, on the thread that wrote or on the sweeper's.
-    pub fn on_removal(mut self, listener: impl Fn(&K, &V, Cause) + Send + Sync + 'static) -> Self {
-        self.listener = Some(Box::new(listener));
+    /// Calls `listener` with a clone of each entry that leaves, except when the cache itself is
+    /// dropped. It runs outside the cache's locks, on the thread that wrote or on the sweeper's.
+    pub fn on_removal(mut self, listener: impl Fn(K, V, Cause) + Send + Sync + 'static) -> Self
+    where
+        K: Clone,
+        V: Clone,
+    {
+        let copy = |key: &K, value: &V| (key.clone(), value.clone());
+        self.listener = Some(Listener { copy, call: Box::new(listener) });
         self
     }
 

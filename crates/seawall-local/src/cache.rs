@@ -10,20 +10,20 @@ use std::time::Duration;
 use crossbeam_utils::CachePadded;
 use foldhash::quality::SeedableRandomState;
 
-use crate::batch::{Batch, Cause};
+use crate::batch::Batch;
 use crate::builder::Builder;
 use crate::clock::Clock;
 use crate::expiry::{Age, Idle, Span};
 use crate::lookup::Lookup;
 use crate::node::Node;
 use crate::reads::Reads;
+use crate::removals::Listener;
 use crate::shard::State;
 use crate::stats::Stats;
 use crate::sweeper::{Sweep, Sweeper};
 use crate::table::{Id, Pinned, Table};
 
 pub(crate) type Weigher<K, V> = Box<dyn Fn(&K, &V) -> usize + Send + Sync>;
-pub(crate) type Listener<K, V> = Box<dyn Fn(&K, &V, Cause) + Send + Sync>;
 
 /// A bounded concurrent cache. Clones share its entries.
 ///
@@ -80,8 +80,8 @@ impl<K: Hash + Eq, V> Cache<K, V> {
         self.peek(key, V::clone)
     }
 
-    /// Lends the key's value to `look`, which may use the cache. It should not block: no value
-    /// removed from this cache is freed while it runs.
+    /// Lends the key's value to `look`, which may use the cache. It must not block: while it
+    /// runs, no cache in the process can free the values that it removes.
     #[inline]
     pub fn peek<Q: Lookup<K> + ?Sized, R>(&self, key: &Q, look: impl FnOnce(&V) -> R) -> Option<R> {
         self.read(key, |value, _| Some(look(value)))

@@ -29,6 +29,7 @@ mod lookup;
 mod node;
 mod reads;
 mod reclaim;
+mod removals;
 mod shard;
 mod stats;
 mod sweeper;
@@ -37,11 +38,12 @@ pub mod sync;
 #[allow(unsafe_code)]
 mod table;
 
-pub use batch::{Batch, Cause};
+pub use batch::Batch;
 pub use builder::Builder;
 pub use cache::Cache;
 pub use clock::Clock;
 pub use expiry::{Age, Span};
 pub use lookup::Lookup;
+pub use removals::Cause;
 pub use stats::Stats;
 pub use sweeper::{Sweep, Sweeper};

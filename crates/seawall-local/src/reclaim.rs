@@ -2,8 +2,8 @@
 
 use std::hash::Hash;
 
-use crate::batch::Cause;
 use crate::cache::Inner;
+use crate::removals::Cause;
 
 /// Entries handled per hold of a shard's lock, so that writers wait only microseconds.
 const PER_LOCK: usize = 128;

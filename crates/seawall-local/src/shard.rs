@@ -3,11 +3,11 @@
 use std::hash::Hash;
 use std::sync::atomic::Ordering::Relaxed;
 
-use crate::batch::{Cause, Removals};
 use crate::cache::Inner;
 use crate::eviction::{Entries, Marks, Policy};
 use crate::expiry::Span;
 use crate::node::Node;
+use crate::removals::{Cause, Removals};
 use crate::table::{Id, Writer};
 
 /// A shard starts a grace period after this many removals, or a sixteenth of its share by weight.
@@ -39,19 +39,19 @@ impl State {
     }
 }
 
-pub(crate) struct Shard<'w, 'p, K, V> {
-    cache: &'p Inner<K, V>,
+pub(crate) struct Shard<'w, K: Hash + Eq, V> {
+    cache: &'w Inner<K, V>,
     index: usize,
-    pub table: Writer<'w, 'p, Node<K, V>>,
+    pub table: Writer<'w, Node<K, V>>,
     pub state: &'w mut State,
-    removals: &'w mut Removals<'p, K, V>,
+    removals: &'w mut Removals<K, V>,
     /// The shard's weight as the cache's total has it.
     counted: u64,
 }
 
-struct View<'a, 'w, 'p, K, V>(&'a Writer<'w, 'p, Node<K, V>>, &'a [u64]);
+struct View<'a, 'w, K, V>(&'a Writer<'w, Node<K, V>>, &'a [u64]);
 
-impl<K, V> Entries for View<'_, '_, '_, K, V> {
+impl<K, V> Entries for View<'_, '_, K, V> {
     #[inline]
     fn marks(&self, id: Id) -> &Marks {
         &self.0.node(id).marks
@@ -88,13 +88,13 @@ pub(crate) struct Arrival<K, V> {
     pub now: u64,
 }
 
-impl<'w, 'p, K: Hash + Eq, V> Shard<'w, 'p, K, V> {
+impl<'w, K: Hash + Eq, V> Shard<'w, K, V> {
     #[inline]
     pub fn new(
-        cache: &'p Inner<K, V>,
+        cache: &'w Inner<K, V>,
         index: usize,
-        (table, state): (Writer<'w, 'p, Node<K, V>>, &'w mut State),
-        removals: &'w mut Removals<'p, K, V>,
+        (table, state): (Writer<'w, Node<K, V>>, &'w mut State),
+        removals: &'w mut Removals<K, V>,
     ) -> Self {
         Self { cache, index, table, counted: state.policy.weight(), state, removals }
     }
@@ -115,7 +115,7 @@ impl<'w, 'p, K: Hash + Eq, V> Shard<'w, 'p, K, V> {
         let pointee = (cache.pointee)(&value);
         let node = Node { key, value, stored_at: now, ttl, marks };
         let garbage = self.removals.bin();
-        let (id, replaced) = self.table.insert(node, pointee, old, garbage, |id| {
+        let id = self.table.insert(node, pointee, old, garbage, |id| {
             if let Some(idle) = &cache.idle {
                 idle.start(index, id, &cache.clock);
             }
@@ -127,9 +127,9 @@ impl<'w, 'p, K: Hash + Eq, V> Shard<'w, 'p, K, V> {
             weights[id as usize] = weight;
         }
         *next_expiry = cache.deadline(index, id, self.table.node(id)).min(*next_expiry);
-        if let Some((old, node)) = old.zip(replaced) {
+        if let Some(old) = old {
             policy.replace(old, id, &View(&self.table, weights));
-            self.removed(old, node, Cause::Replaced, now);
+            self.removed(old, Cause::Replaced, now);
             self.make_room(0, now);
         } else {
             policy.admit(id, &View(&self.table, weights));
@@ -138,9 +138,11 @@ impl<'w, 'p, K: Hash + Eq, V> Shard<'w, 'p, K, V> {
 
     /// Removes `id` unless it has already gone. Returns whether it was there and unexpired.
     pub fn remove(&mut self, id: Id, cause: Cause, now: u64) -> bool {
-        let Some(node) = self.table.remove(id) else { return false };
+        if !self.table.remove(id) {
+            return false;
+        }
         self.state.policy.remove(id, &View(&self.table, &self.state.weights));
-        self.removed(id, node, cause, now) != Cause::Expired
+        self.removed(id, cause, now) != Cause::Expired
     }
 
     /// Evicts one entry, if there is one.
@@ -148,8 +150,8 @@ impl<'w, 'p, K: Hash + Eq, V> Shard<'w, 'p, K, V> {
     pub fn evict(&mut self, now: u64) -> bool {
         let victim = self.state.policy.evict(&View(&self.table, &self.state.weights));
         let Some(id) = victim else { return false };
-        let node = self.table.remove(id).expect("the policy queues only linked nodes");
-        self.removed(id, node, Cause::Evicted, now);
+        assert!(self.table.remove(id), "the policy queues only linked nodes");
+        self.removed(id, Cause::Evicted, now);
         true
     }
 
@@ -164,15 +166,16 @@ impl<'w, 'p, K: Hash + Eq, V> Shard<'w, 'p, K, V> {
     }
 
     #[inline]
-    fn removed(&mut self, id: Id, node: &'p Node<K, V>, cause: Cause, now: u64) -> Cause {
+    fn removed(&mut self, id: Id, cause: Cause, now: u64) -> Cause {
+        let node = self.table.node(id);
         let expired = self.cache.deadline(self.index, id, node) <= now;
         let cause = if expired { Cause::Expired } else { cause };
         self.state.expirations += u64::from(expired);
         self.state.evictions += u64::from(cause == Cause::Evicted);
         self.state.unsealed.0 += 1;
         self.state.unsealed.1 += View(&self.table, &self.state.weights).weight(id);
-        if self.cache.listener.is_some() {
-            self.removals.announce(node, cause);
+        if let Some(listener) = &self.cache.listener {
+            self.removals.announce((listener.copy)(&node.key, &node.value), cause);
         }
         cause
     }
@@ -188,10 +191,12 @@ impl<'w, 'p, K: Hash + Eq, V> Shard<'w, 'p, K, V> {
         let garbage = std::iter::from_fn(|| self.table.take_garbage()).take(most);
         garbage.map(|node| *self.removals.bin() = Some(node)).count()
     }
+}
 
-    /// Settles the accounts before the lock is released.
+/// Settles the accounts before the lock is released.
+impl<K: Hash + Eq, V> Drop for Shard<'_, K, V> {
     #[inline]
-    pub fn finish(mut self) {
+    fn drop(&mut self) {
         let (count, weight) = self.state.unsealed;
         if count >= REMOVALS_PER_GRACE || weight > self.cache.share / 16 {
             self.seal();

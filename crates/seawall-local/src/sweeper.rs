@@ -7,7 +7,7 @@ use std::sync::{Arc, Weak};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, ReentrantMutex};
 
 const SHORTEST_REST: Duration = Duration::from_millis(500);
 /// Resting this many times as long as the last pass took keeps sweeping under 3% of a core.
@@ -29,7 +29,11 @@ pub struct Sweeper {
 }
 
 #[derive(Default)]
-struct Jobs(Mutex<Vec<Weak<dyn Sweep>>>);
+struct Jobs {
+    list: Mutex<Vec<Weak<dyn Sweep>>>,
+    /// Held throughout a pass. A listener may ask for another.
+    pass: ReentrantMutex<()>,
+}
 
 impl Sweeper {
     /// Starts a thread that sweeps twice a second, or less often if a pass takes over 15 ms.
@@ -44,6 +48,7 @@ impl Sweeper {
             let mut rest = SHORTEST_REST;
             while stopped.recv_timeout(rest) == Err(RecvTimeoutError::Timeout) {
                 let began = Instant::now();
+                let _pass = jobs.pass.lock();
                 for job in jobs.live() {
                     // The panic hook has reported a listener's panic; other caches still need us.
                     let _ = catch_unwind(AssertUnwindSafe(move || job.sweep()));
@@ -63,18 +68,19 @@ impl Sweeper {
 
     /// Includes `job` in every pass for as long as it lives.
     pub fn add(&self, job: Weak<dyn Sweep>) {
-        self.jobs.0.lock().push(job);
+        self.jobs.list.lock().push(job);
     }
 
-    /// Does one pass now, on this thread.
+    /// Does one pass now, on this thread, after any that is under way.
     pub fn sweep(&self) {
+        let _pass = self.jobs.pass.lock();
         self.jobs.live().iter().for_each(|job| job.sweep());
     }
 }
 
 impl Jobs {
     fn live(&self) -> Vec<Arc<dyn Sweep>> {
-        let mut jobs = self.0.lock();
+        let mut jobs = self.list.lock();
         jobs.retain(|job| job.strong_count() > 0);
         jobs.iter().filter_map(Weak::upgrade).collect()
     }

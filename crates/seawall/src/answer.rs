@@ -29,14 +29,20 @@ pub enum Source {
     Origin,
 }
 
+impl<V> Clone for Answer<V> {
+    fn clone(&self) -> Self {
+        Self { value: self.value.clone(), ..*self }
+    }
+}
+
 impl<V> Answer<V> {
     pub(crate) fn just_loaded(value: Option<Arc<V>>, source: Source) -> Self {
         Self { value, source, age: Duration::ZERO, stale: false }
     }
 }
 
-/// A value or an absence, with a TTL or tags for its entry alone. `V` and `Option<V>` convert
-/// into it.
+/// A value or an absence, with a TTL or tags for its entry alone. `V`, `Option<V>` and
+/// `Option<Loaded<V>>` convert into it.
 ///
 /// ```
 /// # use std::time::Duration;
@@ -57,9 +63,9 @@ impl<V> Loaded<V> {
         Self::shared(Arc::new(value))
     }
 
-    /// A value that is already in an `Arc`.
-    pub fn shared(value: Arc<V>) -> Self {
-        Self { value: Some(value), ..Self::absent() }
+    /// A value that is already in an `Arc`, or the `Option<Arc<V>>` from another read.
+    pub fn shared(value: impl Into<Option<Arc<V>>>) -> Self {
+        Self { value: value.into(), ..Self::absent() }
     }
 
     /// The origin has no such key.
@@ -89,5 +95,11 @@ impl<V> From<V> for Loaded<V> {
 impl<V> From<Option<V>> for Loaded<V> {
     fn from(value: Option<V>) -> Self {
         value.map_or_else(Self::absent, Self::new)
+    }
+}
+
+impl<V> From<Option<Loaded<V>>> for Loaded<V> {
+    fn from(loaded: Option<Self>) -> Self {
+        loaded.unwrap_or_else(Self::absent)
     }
 }

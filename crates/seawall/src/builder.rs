@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 use std::time::Duration;
 
-use seawall_local::{Cause, Span, Sweep};
+use seawall_local::{Cause, Span};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -13,7 +13,9 @@ use crate::engine::Engine;
 use crate::error::{Error, refuse};
 use crate::flights::Flights;
 use crate::freshness::Freshness;
-use crate::local::{Local, Stored};
+use crate::local::Local;
+use crate::reclaim::Reclaimer;
+use crate::stored::Stored;
 use crate::tags::Validity;
 use crate::wall::Seawall;
 
@@ -33,7 +35,7 @@ pub enum AllTiers {}
 pub enum LocalOnly {}
 
 type Weigher<K, V> = Box<dyn Fn(&K, &V) -> usize + Send + Sync>;
-type Listener<K, V> = Box<dyn Fn(&K, &Arc<V>, Cause) + Send + Sync>;
+type Listener<K, V> = Box<dyn Fn(K, Arc<V>, Cause) + Send + Sync>;
 
 /// Settings for a [`Cache`]; see [`Seawall::cache`].
 #[must_use]
@@ -82,8 +84,8 @@ impl<K: Key, V: Value> CacheBuilder<K, V> {
         CacheBuilder { wall, name, settings, weigher, listener, tiers: PhantomData }
     }
 
-    /// Builds the cache, or returns the live one of this name if its settings are the same.
-    /// Contradictory settings, and a name that was built with other types, are refused.
+    /// Builds the cache, or returns the live one of this name if its settings are the same and
+    /// include no closure. Contradictory settings, and a name with other types, are refused.
     pub fn build(self) -> Result<Cache<K, V>, Error>
     where
         K: Serialize,
@@ -149,7 +151,7 @@ impl<K: Key, V: Value, Tiers> CacheBuilder<K, V, Tiers> {
 
     /// Bounds the local tier by the bytes that `weigher` reports, instead of by count. A value
     /// heavier than the whole budget is returned to its callers but not stored. `weigher` runs
-    /// under the key's lock, so it must not write to the cache.
+    /// under the key's lock, so it must not use the cache.
     pub fn max_bytes(
         mut self,
         bytes: usize,
@@ -171,7 +173,7 @@ impl<K: Key, V: Value, Tiers> CacheBuilder<K, V, Tiers> {
     /// locks, on the thread that wrote or on the instance's sweeper.
     pub fn on_removal(
         mut self,
-        listener: impl Fn(&K, &Arc<V>, Cause) + Send + Sync + 'static,
+        listener: impl Fn(K, Arc<V>, Cause) + Send + Sync + 'static,
     ) -> Self {
         self.listener = Some(Box::new(listener));
         self
@@ -188,7 +190,8 @@ impl<K: Key, V: Value, Tiers> CacheBuilder<K, V, Tiers> {
         refuse("cache", &self.name, &faults)?;
 
         let (wall, name, settings) = (self.wall.clone(), self.name.clone(), self.settings.clone());
-        wall.register(&name, settings, self.listener.is_some(), || self.engine()).map(Cache)
+        let has_closure = self.weigher.is_some() || self.listener.is_some();
+        wall.register(&name, settings, has_closure, || self.engine()).map(Cache)
     }
 
     fn engine(self) -> Arc<Engine<K, V>> {
@@ -210,7 +213,9 @@ impl<K: Key, V: Value, Tiers> CacheBuilder<K, V, Tiers> {
             values = values.on_removal(move |key, stored, cause| {
                 // Tags and `clear` leave entries in place, where anything may remove them first.
                 let cause = if stored.holds(&validity, false) { cause } else { Cause::Invalidated };
-                stored.value.as_ref().inspect(|value| listener(key, value, cause));
+                if let Some(value) = stored.value {
+                    listener(key, value, cause);
+                }
             });
         }
         let absent_keys = match (settings.entries, settings.bytes) {
@@ -229,17 +234,11 @@ impl<K: Key, V: Value, Tiers> CacheBuilder<K, V, Tiers> {
             while_revalidate: settings.while_revalidate.into(),
             if_error: settings.if_error.into(),
         };
-        let (tagged, swept) = Default::default();
-        let local = Local { values, absent, validity, freshness, tagged, swept };
+        let tables = [values.clone(), absent.clone()];
+        let reclaimer = Arc::new(Reclaimer { tables, validity: validity.clone(), swept: 0.into() });
+        wall.sweeper().add(Arc::<Reclaimer<K, V>>::downgrade(&reclaimer));
+        let local = Local { values, absent, validity, freshness, _reclaimer: reclaimer };
         let origin = wall.guard(&settings.origin);
-        let engine = Arc::new(Engine { local, flights: Flights::new(), origin, name, wall });
-        engine.wall.sweeper().add(Arc::<Engine<K, V>>::downgrade(&engine));
-        engine
-    }
-}
-
-impl<K: Key, V: Value> Sweep for Engine<K, V> {
-    fn sweep(&self) {
-        self.local.sweep();
+        Arc::new(Engine { local, flights: Flights::new(), origin, name, wall })
     }
 }

@@ -75,7 +75,7 @@ impl<K: Key, V: Value> Cache<K, V> {
     /// # }
     /// # #[tokio::main] async fn main() -> anyhow::Result<()> {
     /// # let titles: Cache<u64, String> = Seawall::local().cache("titles").build()?;
-    /// let found = titles.entries(&[1, 2, 404]).or_load(titles_where_id_in).await?;
+    /// let found = titles.entries(&[1, 2, 404]).or_load(|ids| titles_where_id_in(ids)).await?;
     /// assert!(found[0].is_some() && found[2].is_none());
     /// # Ok(()) }
     /// ```
@@ -90,7 +90,7 @@ impl<K: Key, V: Value> Cache<K, V> {
     }
 
     /// Lends `look` the key's value if it is in the local tier and fresh. This is the fastest
-    /// read. `look` should not block: no value removed from this cache is freed while it runs.
+    /// read. `look` must not block: while it runs, no cache in the process can free removed values.
     #[inline]
     pub fn peek<Q: Lookup<K> + ?Sized, R>(&self, key: &Q, look: impl FnOnce(&V) -> R) -> Option<R> {
         let local = &self.0.local;
@@ -99,7 +99,8 @@ impl<K: Key, V: Value> Cache<K, V> {
         })?
     }
 
-    /// Replaces the key's value. No load that is running can overwrite it.
+    /// Replaces the key's value. No load that is running can overwrite it. It keeps the tags of
+    /// the entry that it replaces; to be sure of its tags, use [`Entry::set`].
     ///
     /// After a database write prefer [`invalidate`](Self::invalidate): two writers can commit in
     /// one order and reach the cache in the other.

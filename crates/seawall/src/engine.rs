@@ -4,7 +4,7 @@
 use std::any::Any;
 use std::sync::Arc;
 
-use seawall_local::Lookup;
+use seawall_local::{Age, Lookup};
 
 use crate::answer::{Answer, Loaded, Source};
 use crate::cache::{Key, Value};
@@ -12,9 +12,10 @@ use crate::error::Error;
 use crate::flights::{Flight, Flights, Lead};
 use crate::gate::{Gate, Outcome, Waiter};
 use crate::load::{Load, bequeath};
-use crate::local::{Fill, Local, Standing};
+use crate::local::{Local, Standing};
 use crate::origin::Guard;
-use crate::tags::{MOST_TAGS, Tag, TagSet, Tags};
+use crate::stored::{Fill, Stored};
+use crate::tags::{Inherited, MOST_TAGS, TagSet, Tags};
 use crate::wall::Seawall;
 
 /// Callers past this many on one key get `Error::Overloaded`.
@@ -51,7 +52,7 @@ pub(crate) struct Round<'r> {
 pub(crate) struct Landing {
     pub stamp: u64,
     pub took: u64,
-    pub inherited: Option<Arc<[Arc<Tag>]>>,
+    pub inherited: Option<Arc<Inherited>>,
 }
 
 impl<K: Key, V: Value> Engine<K, V> {
@@ -91,7 +92,7 @@ impl<K: Key, V: Value> Engine<K, V> {
             }
 
             if let Some(flight) = flight
-                && let Some(waiter) = join(flight, round)?
+                && let Some(waiter) = self.join(flight, round)?
             {
                 return Ok(Step::Wait(waiter));
             }
@@ -107,9 +108,35 @@ impl<K: Key, V: Value> Engine<K, V> {
 
     /// Whether a tag or `clear` has already doomed what the flight will bring.
     fn is_outdated(&self, flight: &Flight<K, V>) -> bool {
-        flight.load.stamp != self.tags().sequence()
+        let sequence = self.tags().sequence();
+        flight.load.stamp != sequence
             && (!self.local.validity.holds(flight.load.stamp, flight.tags.as_ref())
-                || flight.load.inherited_void())
+                || flight.load.inherited_void(sequence))
+    }
+
+    /// Joins `flight`, or voids it and returns `None` for the caller to lead instead.
+    fn join<E>(
+        &self,
+        flight: &mut Flight<K, V>,
+        round: &Round<'_>,
+    ) -> Result<Option<Waiter<V>>, Error<E>> {
+        if let Some(parent) = round.parent {
+            if parent.lineage().any(|load| std::ptr::eq(load, &*flight.load)) {
+                return Err(Error::Cycle);
+            }
+            // Its leader may be queueing for a permit that this read's parent holds. Neither of
+            // these conditions lets the leader overtake the read in turn.
+            let is_deeper = || parent.depth(&self.origin) >= flight.load.depth(&self.origin);
+            if (round.has_permit || is_deeper()) && flight.load.overtake() {
+                flight.void = true;
+                return Ok(None);
+            }
+        }
+        let gate = flight.gate.get_or_insert_with(Gate::new);
+        if Arc::strong_count(gate) > MOST_WAITERS {
+            return Err(Error::Overloaded);
+        }
+        Ok(Some(gate.join()))
     }
 
     /// Ends a flight with its value, which is stored unless an invalidation came first.
@@ -122,7 +149,7 @@ impl<K: Key, V: Value> Engine<K, V> {
         self.local.values.batch(|values| {
             let (mut fence, flight) = lead.land();
             let declared = flight.tags.is_some();
-            let tags = gather(flight.tags, added, inherited);
+            let tags = union(flight.tags, added, inherited);
             bequeath(self.tags(), tags.as_deref());
             let fill =
                 Fill { value: value.clone(), tags, declared, stamp: *stamp, ttl, took: *took };
@@ -162,7 +189,7 @@ impl<K: Key, V: Value> Engine<K, V> {
     ) -> Option<Answer<V>> {
         self.local.values.batch(|values| {
             let mut fence = self.flights.lock(key);
-            let serve = |stored: &_, age: seawall_local::Age<'_>| self.local.serve(stored, age);
+            let serve = |stored: &_, age: Age<'_>| self.local.serve(stored, age);
             let answer = self.local.find(values, key, declared, serve)?;
             fence.tally().stale += u64::from(answer.stale);
             Some(answer)
@@ -182,8 +209,10 @@ impl<K: Key, V: Value> Engine<K, V> {
 
     /// Frees a key whose leader is neither finishing nor being dropped.
     pub fn give_up<Q: Lookup<K> + ?Sized>(&self, key: &Q, waiter: &Waiter<V>) {
-        if let Some(flight) = self.flights.lock(key).flight(key) {
-            flight.void = flight.gate.as_ref().is_some_and(|gate| Arc::ptr_eq(gate, &waiter.gate));
+        if let Some(flight) = self.flights.lock(key).flight(key)
+            && flight.gate.as_ref().is_some_and(|gate| Arc::ptr_eq(gate, &waiter.gate))
+        {
+            flight.void = true;
         }
     }
 
@@ -193,19 +222,30 @@ impl<K: Key, V: Value> Engine<K, V> {
         loaded: Loaded<V>,
         declared: Option<Vec<String>>,
     ) -> Result<(), Error> {
-        let Loaded { value, ttl, tags: mut names } = loaded;
-        let is_declared = declared.is_some() || !names.is_empty();
-        names.extend(declared.into_iter().flatten());
-        if names.len() > MOST_TAGS {
+        let Loaded { value, ttl, tags: added } = loaded;
+        if added.len() + declared.as_ref().map_or(0, Vec::len) > MOST_TAGS {
             self.invalidate(key);
             return Err(Error::TooManyTags);
         }
         let stamp = self.tags().sequence();
-        let tags = is_declared.then(|| Box::new(self.tags().set(&names, stamp)));
-        let fill = Fill { value, tags, declared: is_declared, stamp, ttl, took: 0 };
+        let resolve = |names: &Vec<String>| self.tags().set(names, stamp);
+        let tags = union(
+            declared.as_ref().map(resolve),
+            (!added.is_empty()).then(|| resolve(&added)),
+            &None,
+        );
+        // A clone, so that a value that is not stored is dropped outside the fence.
+        let mut fill =
+            Fill { value: value.clone(), tags, declared: declared.is_some(), stamp, ttl, took: 0 };
         self.local.values.batch(|values| {
             let mut fence = self.flights.lock(key);
             fence.void(key);
+            if fill.tags.is_none() {
+                self.local.find(values, key, None, |old: &Stored<V>, _| {
+                    (fill.tags, fill.declared) =
+                        (old.tags().cloned().map(Box::new), old.is_declared());
+                });
+            }
             self.local.put(values, key.to_key(), fill);
         });
         Ok(())
@@ -220,33 +260,11 @@ impl<K: Key, V: Value> Engine<K, V> {
     }
 }
 
-/// Joins `flight`, or voids it and returns `None` for the caller to lead instead.
-fn join<K, V, E>(
-    flight: &mut Flight<K, V>,
-    round: &Round<'_>,
-) -> Result<Option<Waiter<V>>, Error<E>> {
-    let leads = |load: &Load| std::ptr::eq(load, &*flight.load);
-    if round.parent.is_some_and(|parent| parent.lineage().any(leads)) {
-        return Err(Error::Cycle);
-    }
-    // Its leader may be queueing for the very permit that this read holds.
-    if round.has_permit && flight.load.overtake() {
-        flight.void = true;
-        return Ok(None);
-    }
-    let is_own = round.load.as_deref().is_some_and(leads);
-    let gate = flight.gate.get_or_insert_with(Gate::new);
-    if Arc::strong_count(gate) > MOST_WAITERS && !is_own {
-        return Err(Error::Overloaded);
-    }
-    Ok(Some(gate.join()))
-}
-
 #[inline]
-fn gather(
+fn union(
     declared: Option<TagSet>,
     added: Option<TagSet>,
-    inherited: &Option<Arc<[Arc<Tag>]>>,
+    inherited: &Option<Arc<Inherited>>,
 ) -> Option<Box<TagSet>> {
     if declared.is_none() && added.is_none() && inherited.is_none() {
         return None;

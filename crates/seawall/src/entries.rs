@@ -11,8 +11,9 @@ use crate::answer::{Answer, Loaded};
 use crate::cache::{Key, Value};
 use crate::engine::Engine;
 use crate::error::Error;
-use crate::local::{Accept, Stored};
+use crate::local::Accept;
 use crate::read::Want;
+use crate::stored::Stored;
 
 /// Several keys of a cache; see [`Cache::entries`](crate::Cache::entries).
 #[must_use]
@@ -37,7 +38,7 @@ where
     /// The keys' values, in the keys' order. One call of `loader` gets the keys that are neither
     /// cached nor being loaded, each once. Those it leaves out are cached as absent, and rows it
     /// was not asked for are ignored. It is called again only for keys whose other load was
-    /// cancelled or invalidated.
+    /// cancelled or invalidated; so it should borrow what it needs, as `async |ids| …` does.
     ///
     /// The read fails if any key fails and has no stale value to fall back on.
     pub async fn or_load<F, I, E>(
@@ -79,14 +80,18 @@ where
         E: Send + Sync + 'static,
     {
         let accept = Accept::Settled { declares: self.tags.is_some() };
-        let mut hits = Vec::with_capacity(self.keys.len());
+        let mut slots = Vec::with_capacity(self.keys.len());
         let mut wants = Vec::new();
+        // A key that is asked for twice is wanted once.
+        let mut wanted = HashMap::default();
         for key in self.keys {
-            let hit = self.engine.local.hit(key, accept, &from_hit);
-            if hit.is_none() {
-                wants.push(Want::new(key, self.tags.as_ref().map(|tags| tags(key))));
-            }
-            hits.push(hit);
+            slots.push(match self.engine.local.hit(key, accept, &from_hit) {
+                Some(hit) => Slot::Hit(hit),
+                None => Slot::Want(*wanted.entry(key.to_key()).or_insert_with(|| {
+                    wants.push(Want::new(key, self.tags.as_ref().map(|tags| tags(key))));
+                    wants.len() - 1
+                })),
+            });
         }
 
         if !wants.is_empty() {
@@ -98,9 +103,19 @@ where
             Box::pin(self.engine.read(&mut wants, load_led)).await?;
         }
 
-        let mut answers = wants.into_iter().map(|want| from_answer(want.into_answer()));
-        Ok(hits.into_iter().filter_map(|hit| hit.or_else(|| answers.next())).collect())
+        let answers: Vec<_> = wants.into_iter().map(Want::into_answer).collect();
+        let answer = |slot| match slot {
+            Slot::Hit(hit) => hit,
+            Slot::Want(at) => from_answer(answers[at].clone()),
+        };
+        Ok(slots.into_iter().map(answer).collect())
     }
+}
+
+enum Slot<R> {
+    Hit(R),
+    /// An index into the wants.
+    Want(usize),
 }
 
 /// The row for each key, or its absence.

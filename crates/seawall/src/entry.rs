@@ -11,8 +11,9 @@ use crate::answer::{Answer, Loaded};
 use crate::cache::{Key, Value};
 use crate::engine::Engine;
 use crate::error::Error;
-use crate::local::{Accept, Stored};
+use crate::local::Accept;
 use crate::read::Want;
+use crate::stored::Stored;
 
 /// One key of a cache; see [`Cache::entry`](crate::Cache::entry).
 #[must_use]

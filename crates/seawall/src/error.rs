@@ -39,17 +39,31 @@ pub enum Error<E = Infallible> {
     Config(String),
 }
 
+impl Error {
+    /// The same error as an `Error<E>`, for a function that both invalidates and reads:
+    /// `cache.invalidate(&id).await.map_err(Error::widen)?`.
+    pub fn widen<E>(self) -> Error<E> {
+        self.with_origin(|never| match **never {})
+    }
+}
+
 impl<E> Clone for Error<E> {
     fn clone(&self) -> Self {
+        self.with_origin(Arc::clone)
+    }
+}
+
+impl<E> Error<E> {
+    fn with_origin<F>(&self, convert: impl FnOnce(&Arc<E>) -> Arc<F>) -> Error<F> {
         match self {
-            Self::Origin(error) => Self::Origin(error.clone()),
-            Self::Overloaded => Self::Overloaded,
-            Self::BreakerOpen => Self::BreakerOpen,
-            Self::TimedOut => Self::TimedOut,
-            Self::Cycle => Self::Cycle,
-            Self::TooManyTags => Self::TooManyTags,
-            Self::Queued => Self::Queued,
-            Self::Config(message) => Self::Config(message.clone()),
+            Self::Origin(error) => Error::Origin(convert(error)),
+            Self::Overloaded => Error::Overloaded,
+            Self::BreakerOpen => Error::BreakerOpen,
+            Self::TimedOut => Error::TimedOut,
+            Self::Cycle => Error::Cycle,
+            Self::TooManyTags => Error::TooManyTags,
+            Self::Queued => Error::Queued,
+            Self::Config(message) => Error::Config(message.clone()),
         }
     }
 }

@@ -40,7 +40,9 @@ mod local;
 mod loom_tests;
 mod origin;
 mod read;
+mod reclaim;
 mod stats;
+mod stored;
 mod tags;
 mod wall;
 

@@ -9,7 +9,7 @@ use seawall_local::sync::atomic::Ordering::{AcqRel, Acquire};
 use tokio::sync::Semaphore;
 
 use crate::origin::Guard;
-use crate::tags::{MOST_TAGS, Tag, TagSet, Tags};
+use crate::tags::{Inherited, MOST_TAGS, Tag, TagSet, Tags, any_void};
 
 tokio::task_local! {
     /// The load whose loader is being polled.
@@ -31,8 +31,17 @@ pub(crate) struct Load {
     admission: AtomicU8,
     /// This load's bulkhead permit, which one nested load at a time may borrow.
     pub loan: Semaphore,
-    /// Tags from nested reads, by address.
-    inherited: Mutex<HashMap<usize, Arc<Tag>>>,
+    inheritance: Mutex<Option<Box<Inheritance>>>,
+}
+
+/// Tags from nested reads, by address.
+#[derive(Default)]
+struct Inheritance {
+    tags: HashMap<usize, Arc<Tag>>,
+    /// Shared lists that are in `tags` already.
+    merged: HashMap<usize, Arc<Inherited>>,
+    /// The sequence when `tags` were last found free of void ones.
+    checked: u64,
 }
 
 fn address<T>(of: &T) -> usize {
@@ -54,7 +63,7 @@ impl Load {
             origin: address(origin),
             admission: AtomicU8::new(if admitted { ADMITTED } else { QUEUED }),
             loan: Semaphore::new(1),
-            inherited: Mutex::default(),
+            inheritance: Mutex::default(),
         })
     }
 
@@ -81,6 +90,11 @@ impl Load {
         self.lineage().find(|load| load.origin == address(origin))
     }
 
+    /// How many loads of `origin` a read made by this one would be nested in.
+    pub fn depth(&self, origin: &Guard) -> usize {
+        self.lineage().filter(|load| load.origin == address(origin)).count()
+    }
+
     /// Ends the wait at the bulkhead. Returns false if the load was overtaken first.
     pub fn admit(&self) -> bool {
         self.leave_queue(ADMITTED)
@@ -96,25 +110,32 @@ impl Load {
         before.err().is_none_or(|already| already == how)
     }
 
-    pub fn take_inherited(&self) -> Option<Arc<[Arc<Tag>]>> {
-        let mut tags = self.inherited.lock();
-        (!tags.is_empty()).then(|| tags.drain().map(|(_, tag)| tag).collect())
+    #[inline]
+    pub fn take_inherited(&self) -> Option<Arc<Inherited>> {
+        let inheritance = self.inheritance.lock().take().filter(|all| !all.tags.is_empty())?;
+        Some(Inherited::new(inheritance.tags.into_values().collect(), self.stamp))
     }
 
-    /// Whether a tag that it has inherited so far has been invalidated.
-    pub fn inherited_void(&self) -> bool {
-        self.inherited.lock().values().any(|tag| tag.is_void())
+    /// Whether a tag that it has inherited so far is known to have been invalidated.
+    pub fn inherited_void(&self, sequence: u64) -> bool {
+        self.inheritance.lock().as_mut().is_some_and(|all| {
+            let void = all.checked < sequence && any_void(all.tags.values());
+            all.checked = if void { 0 } else { sequence };
+            void
+        })
     }
 
     #[cold]
     fn inherit(&self, instance: &Tags, set: &TagSet) {
-        if let Some(heir) = self.lineage().find(|load| load.instance == address(instance)) {
-            let mut tags = heir.inherited.lock();
+        let heir = self.lineage().find(|load| load.instance == address(instance));
+        let Some(mut inheritance) = heir.map(|heir| heir.inheritance.lock()) else { return };
+        let Inheritance { tags, merged, .. } = &mut **inheritance.get_or_insert_default();
+        let is_new = |list: &&Arc<_>| merged.insert(address(&***list), Arc::clone(list)).is_none();
+        let list = set.inherited.as_ref().filter(is_new).map_or(&[][..], |list| &list.tags);
+        for tag in set.own.iter().chain(list) {
             // One over the limit is enough for the load to be refused.
-            for tag in set.iter() {
-                if tags.len() <= MOST_TAGS {
-                    tags.entry(address(&**tag)).or_insert_with(|| tag.clone());
-                }
+            if tags.len() <= MOST_TAGS {
+                tags.entry(address(&**tag)).or_insert_with(|| tag.clone());
             }
         }
     }
@@ -124,6 +145,11 @@ impl Load {
 #[inline]
 pub(crate) fn bequeath(instance: &Tags, set: Option<&TagSet>) {
     if let Some(set) = set {
-        let _ = CURRENT.try_with(|load| load.inherit(instance, set));
+        bequeath_to_current(instance, set);
     }
+}
+
+#[inline(never)]
+fn bequeath_to_current(instance: &Tags, set: &TagSet) {
+    let _ = CURRENT.try_with(|load| load.inherit(instance, set));
 }

@@ -2,49 +2,16 @@
 //! flood of unknown ids evicts no value.
 
 use std::sync::Arc;
-use std::sync::atomic::{
-    AtomicU32, AtomicU64, Ordering::Acquire, Ordering::Relaxed, Ordering::Release,
-};
-use std::time::Duration;
 
-use once_cell::race::OnceBox;
-use seawall_local::{Age, Batch, Cache, Lookup, Span, Sweep};
+use seawall_local::{Age, Batch, Cache, Lookup, Span};
 
-use crate::answer::{Answer, Source};
+use crate::answer::Answer;
 use crate::cache::{Key, Value};
-use crate::freshness::{Freshness, back_off};
+use crate::freshness::Freshness;
 use crate::load::bequeath;
-use crate::tags::{TagSet, Validity};
-
-/// In `Stored::stamp`: the entry has the tags that a caller declared for its key.
-const DECLARED: u64 = 1 << 63;
-
-/// An entry. With a `u64` key it fills one cache line of the table exactly.
-pub(crate) struct Stored<V> {
-    pub value: Option<Arc<V>>,
-    tags: OnceBox<TagSet>,
-    stamp: AtomicU64,
-    ttl: Span,
-    /// The age at which a read should refresh it. A failed refresh puts this off.
-    due: AtomicU32,
-}
-
-/// An entry on its way into a tier, or to a flight's waiters.
-pub(crate) struct Fill<V> {
-    pub value: Option<Arc<V>>,
-    pub tags: Option<Box<TagSet>>,
-    pub declared: bool,
-    pub stamp: u64,
-    pub ttl: Option<Duration>,
-    /// How long its load ran, in nanoseconds.
-    pub took: u64,
-}
-
-impl<V> Clone for Fill<V> {
-    fn clone(&self) -> Self {
-        Self { value: self.value.clone(), tags: self.tags.clone(), ..*self }
-    }
-}
+use crate::reclaim::Reclaimer;
+use crate::stored::{Fill, Stored};
+use crate::tags::Validity;
 
 /// What a read will take from the local tier without further ado.
 #[derive(Clone, Copy)]
@@ -55,7 +22,7 @@ pub(crate) enum Accept {
     Settled { declares: bool },
 }
 
-/// What the local tier has for a read that found nothing settled.
+/// What a read may do with a valid entry.
 pub(crate) enum Standing {
     /// Serve it and leave the origin alone.
     Settled,
@@ -65,30 +32,6 @@ pub(crate) enum Standing {
     Spare,
 }
 
-impl<V> Stored<V> {
-    #[inline]
-    fn due(&self) -> Span {
-        Span::from_nanos(f32::from_bits(self.due.load(Relaxed)))
-    }
-
-    /// Whether it is still valid, and carries declared tags if those are wanted.
-    #[inline]
-    pub fn holds(&self, validity: &Validity, declares: bool) -> bool {
-        let stamp = self.stamp.load(Acquire);
-        (!declares || stamp & DECLARED != 0) && validity.holds(stamp & !DECLARED, self.tags.get())
-    }
-
-    pub fn answer(&self, age: Age<'_>) -> Answer<V> {
-        let age = age.exact();
-        let stale = Span::from(age) >= self.ttl;
-        Answer { value: self.value.clone(), source: Source::Local, age, stale }
-    }
-
-    pub fn back_off(&self, age: Age<'_>) {
-        self.due.store(back_off(age.exact().into(), self.ttl).as_nanos().to_bits(), Relaxed);
-    }
-}
-
 pub(crate) type Values<'p, K, V> = Batch<'p, K, Stored<V>>;
 
 pub(crate) struct Local<K, V> {
@@ -96,9 +39,7 @@ pub(crate) struct Local<K, V> {
     pub absent: Cache<K, Stored<V>>,
     pub validity: Arc<Validity>,
     pub freshness: Freshness,
-    /// Whether any entry has had tags, and the sequence at the last sweep.
-    pub tagged: std::sync::atomic::AtomicBool,
-    pub swept: AtomicU64,
+    pub _reclaimer: Arc<Reclaimer<K, V>>,
 }
 
 impl<K: Key, V: Value> Local<K, V> {
@@ -137,24 +78,11 @@ impl<K: Key, V: Value> Local<K, V> {
                 Accept::Fresh => (stored.ttl, false),
                 Accept::Settled { declares } => (stored.due().min(stored.ttl), declares),
             };
-            if !age.is_under(limit) {
-                return None;
-            }
-            match stored.tags.get() {
-                None if declares || stored.stamp.load(Relaxed) < self.validity.cleared() => None,
-                None => Some(take(stored, age)),
-                Some(tags) => self.tagged_hit(stored, tags, declares).then(|| take(stored, age)),
-            }
+            (age.is_under(limit) && stored.holds(&self.validity, declares)).then(|| {
+                bequeath(&self.validity.tags, stored.tags());
+                take(stored, age)
+            })
         })
-    }
-
-    #[inline(never)]
-    fn tagged_hit(&self, stored: &Stored<V>, tags: &TagSet, declares: bool) -> bool {
-        let holds = stored.holds(&self.validity, declares);
-        if holds {
-            bequeath(&self.validity.tags, Some(tags));
-        }
-        holds
     }
 
     /// Lends `look` the key's entry if it is valid, however stale. Call it under the key's fence.
@@ -167,24 +95,13 @@ impl<K: Key, V: Value> Local<K, V> {
         look: impl FnOnce(&Stored<V>, Age<'_>) -> R,
     ) -> Option<R> {
         let check = |(stored, age): (&Stored<V>, Age<'_>)| {
-            declared.inspect(|names| self.adopt(stored, names));
+            declared.inspect(|names| stored.adopt(names, &self.validity));
             stored.holds(&self.validity, declared.is_some()).then(|| look(stored, age))
         };
         match values.get(key) {
             Some(found) => check(found),
             None if self.absent.is_empty() => None,
             None => self.absent.batch(|absent| absent.get(key).and_then(check)),
-        }
-    }
-
-    /// Gives an entry with no tags those that a read declares, as if it had had them all along.
-    /// Otherwise a plain `set` would put a key beyond the reach of its tags.
-    fn adopt(&self, stored: &Stored<V>, names: &[String]) {
-        if stored.tags.get().is_none() {
-            let stamp = stored.stamp.load(Acquire) & !DECLARED;
-            self.tagged.store(true, Relaxed);
-            stored.tags.get_or_init(|| Box::new(self.validity.tags.set(names, stamp)));
-            stored.stamp.fetch_or(DECLARED, Release);
         }
     }
 
@@ -200,28 +117,21 @@ impl<K: Key, V: Value> Local<K, V> {
 
     /// An answer from `stored`, whose tags pass to the load that this read is nested in.
     pub fn serve(&self, stored: &Stored<V>, age: Age<'_>) -> Answer<V> {
-        bequeath(&self.validity.tags, stored.tags.get());
+        bequeath(&self.validity.tags, stored.tags());
         stored.answer(age)
     }
 
     /// Makes `fill` the key's entry. Call it under the key's fence.
     #[inline]
     pub fn put(&self, values: &mut Values<'_, K, V>, key: K, fill: Fill<V>) {
-        let Fill { value, tags, declared, stamp, ttl, took } = fill;
-        let life = self.freshness.life(value.is_none(), ttl, took);
+        let life = self.freshness.life(fill.value.is_none(), fill.ttl, fill.took);
         if life.kept == Span::ZERO {
             return self.remove(values, &key);
         }
-        if tags.is_some() && !self.tagged.load(Relaxed) {
-            self.tagged.store(true, Relaxed);
+        if fill.tags.is_some() {
+            self.validity.note_tags();
         }
-        let stored = Stored {
-            value,
-            tags: tags.map_or_else(OnceBox::new, OnceBox::with_value),
-            stamp: AtomicU64::new(if declared { stamp | DECLARED } else { stamp }),
-            ttl: life.ttl,
-            due: AtomicU32::new(life.due.as_nanos().to_bits()),
-        };
+        let stored = Stored::new(fill, &life);
         if stored.value.is_some() {
             self.forget_absence(&key);
             values.insert(key, stored, life.kept);
@@ -241,29 +151,6 @@ impl<K: Key, V: Value> Local<K, V> {
     fn forget_absence<Q: Lookup<K> + ?Sized>(&self, key: &Q) {
         if !self.absent.is_empty() {
             self.absent.remove(key);
-        }
-    }
-}
-
-/// Removes what tags and `clear` have invalidated, and brings the stamps of other tagged entries
-/// up to date. Untagged ones keep theirs, which `adopt` needs.
-impl<K: Key, V: Value> Sweep for Local<K, V> {
-    fn sweep(&self) {
-        let sequence = self.validity.tags.sequence();
-        let swept = self.swept.swap(sequence, Relaxed);
-        if sequence == swept || !(self.tagged.load(Relaxed) || self.validity.cleared() > swept) {
-            return;
-        }
-        for table in [&self.values, &self.absent] {
-            table.retain(|_, stored| {
-                let tagged = stored.tags.get().is_some();
-                let holds = stored.holds(&self.validity, false);
-                if holds && tagged {
-                    let raise = |old: u64| Some(old.max(sequence | old & DECLARED));
-                    let _ = stored.stamp.fetch_update(Release, Relaxed, raise);
-                }
-                holds
-            });
         }
     }
 }

@@ -138,13 +138,25 @@ fn a_sweep_does_not_vouch_for_an_entry_being_invalidated() {
         model(2, move |rig| {
             rig.read(Reader::DeclaresTag);
             rig.wall.tags().invalidate("another");
-            let sweeper = rig.spawn(|rig| seawall_local::Sweep::sweep(&rig.cache.0.local));
+            let sweeper =
+                rig.spawn(|rig| seawall_local::Sweep::sweep(&*rig.cache.0.local._reclaimer));
             invalidate(&rig);
             assert_eq!(rig.cache.peek(&0, |row| *row), None);
             sweeper.join().unwrap();
             assert_eq!(rig.cache.peek(&0, |row| *row), None);
         });
     }
+}
+
+#[test]
+fn adopting_tags_does_not_revive_a_cleared_entry() {
+    model(2, |rig| {
+        rig.cache.set(&0, 7).now_or_never().unwrap().unwrap();
+        rig.cache.0.local.validity.clear();
+        let adopter = rig.spawn(|rig| assert_eq!(rig.read(Reader::DeclaresTag), Some(1)));
+        assert_ne!(rig.cache.peek(&0, |row| *row), Some(7));
+        adopter.join().unwrap();
+    });
 }
 
 #[test]

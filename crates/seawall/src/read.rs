@@ -114,7 +114,7 @@ impl<K: Key, V: Value> Engine<K, V> {
         began: u64,
         round: &mut Round<'_>,
     ) -> Result<(), Error<E>> {
-        if matches!(want.step, Step::Begin) || self.collect(want, began)? == Collected::Nothing {
+        if self.must_begin(want, began)? {
             // The old waiter is dropped only now, and wakes the others to join the new flight.
             want.step = self.begin(want.key, want.declared.as_deref(), round)?;
         }
@@ -202,36 +202,36 @@ impl<K: Key, V: Value> Engine<K, V> {
                     self.fall_back(want, &Error::TimedOut)?;
                 }
             }
-            if matches!(want.step, Step::Begin) || self.collect(want, began)? == Collected::Nothing
-            {
+            if self.must_begin(want, began)? {
                 return Ok(false);
             }
         }
         Ok(true)
     }
 
-    /// Takes the outcome of the flight that `want` waits for, if it has one.
+    /// Whether `want` has neither an answer nor a flight to expect one from. If the flight that it
+    /// waits for has ended, this takes its outcome.
     #[inline]
-    fn collect<Q: Lookup<K> + ?Sized, E: 'static>(
+    fn must_begin<Q: Lookup<K> + ?Sized, E: 'static>(
         &self,
         want: &mut Want<'_, Q, K, V>,
         began: u64,
-    ) -> Result<Collected, Error<E>> {
-        let Step::Wait(waiter) = &want.step else { return Ok(Collected::Something) };
+    ) -> Result<bool, Error<E>> {
+        let Step::Wait(waiter) = &want.step else { return Ok(matches!(want.step, Step::Begin)) };
         match waiter.outcome().as_deref() {
             None => {}
             Some(Outcome::Loaded(fill)) => match self.share(fill, began, want.declared.is_some()) {
                 Some(answer) => want.step = Step::Done(answer),
-                None => return Ok(Collected::Nothing),
+                None => return Ok(true),
             },
             // A leader with another type of error has none to share.
             Some(Outcome::Failed(error)) => match error.downcast_ref() {
                 Some(error) => self.fall_back(want, error)?,
-                None => return Ok(Collected::Nothing),
+                None => return Ok(true),
             },
-            Some(Outcome::Abandoned) => return Ok(Collected::Nothing),
+            Some(Outcome::Abandoned) => return Ok(true),
         }
-        Ok(Collected::Something)
+        Ok(false)
     }
 
     fn fall_back<Q: Lookup<K> + ?Sized, E>(
@@ -245,12 +245,6 @@ impl<K: Key, V: Value> Engine<K, V> {
     }
 }
 
-#[derive(PartialEq)]
-enum Collected {
-    Something,
-    Nothing,
-}
-
 /// Whether every loaded entry stays within the limit on tags.
 #[inline]
 fn fits<Q: ?Sized, K, V>(
@@ -258,7 +252,7 @@ fn fits<Q: ?Sized, K, V>(
     all: &[Loaded<V>],
     landing: &Landing,
 ) -> bool {
-    let inherited = landing.inherited.as_ref().map_or(0, |tags| tags.len());
+    let inherited = landing.inherited.as_ref().map_or(0, |list| list.tags.len());
     wants.iter().filter(|want| want.is_led()).zip(all).all(|(want, loaded)| {
         want.declared.as_ref().map_or(0, Vec::len) + loaded.tags.len() + inherited <= MOST_TAGS
     })

@@ -66,24 +66,42 @@ impl Drop for Tag {
 #[derive(Clone, Default)]
 pub(crate) struct TagSet {
     pub own: SmallVec<[Arc<Tag>; 2]>,
-    /// From nested reads. The entries of one batch load share these.
-    pub inherited: Option<Arc<[Arc<Tag>]>>,
+    pub inherited: Option<Arc<Inherited>>,
+}
+
+/// Tags from nested reads. The entries of one batch load share them, and the work of checking them.
+pub(crate) struct Inherited {
+    pub tags: Box<[Arc<Tag>]>,
+    /// A sequence at which none was void, or `VOID`.
+    checked: AtomicU64,
+}
+
+const VOID: u64 = u64::MAX;
+
+impl Inherited {
+    pub fn new(tags: Box<[Arc<Tag>]>, stamp: u64) -> Arc<Self> {
+        Arc::new(Self { tags, checked: AtomicU64::new(stamp) })
+    }
+
+    fn is_void(&self, sequence: u64) -> bool {
+        let mut checked = self.checked.load(Acquire);
+        if checked < sequence {
+            checked = if any_void(&self.tags) { VOID } else { sequence };
+            self.checked.fetch_max(checked, Release);
+        }
+        checked == VOID
+    }
 }
 
 impl TagSet {
-    pub fn iter(&self) -> impl Iterator<Item = &Arc<Tag>> {
-        self.own.iter().chain(self.inherited.iter().flat_map(|tags| tags.iter()))
-    }
-
-    pub fn is_void(&self) -> bool {
-        self.iter().any(|tag| tag.is_void())
+    #[inline(never)]
+    fn is_void(&self, sequence: u64) -> bool {
+        any_void(&self.own) || self.inherited.as_ref().is_some_and(|tags| tags.is_void(sequence))
     }
 }
 
-impl Tag {
-    pub fn is_void(&self) -> bool {
-        self.void.load(Acquire)
-    }
+pub(crate) fn any_void<'t>(tags: impl IntoIterator<Item = &'t Arc<Tag>>) -> bool {
+    tags.into_iter().any(|tag| tag.void.load(Acquire))
 }
 
 /// An instance's tags and its sequence of invalidations.
@@ -126,7 +144,10 @@ impl Tags {
         let (shard, hash) = self.locate(name);
         self.number(|number| {
             let mut shard = shard.lock();
-            if shard.recent.len() == REMEMBERED {
+            // Only a name's latest invalidation matters, and a busy tag must not push out others.
+            if let Some(earlier) = shard.recent.iter().rposition(|(_, other)| *other == hash) {
+                shard.recent.remove(earlier);
+            } else if shard.recent.len() == REMEMBERED {
                 shard.forgotten = shard.recent.pop_front().map_or(0, |(number, _)| number);
             }
             shard.recent.push_back((number, hash));
@@ -166,26 +187,37 @@ pub(crate) struct Validity {
     pub tags: Arc<Tags>,
     /// The number of the cache's last `clear`.
     cleared: AtomicU64,
+    /// Whether any of its entries has had tags.
+    tagged: AtomicBool,
 }
 
 impl Validity {
     pub fn new(tags: Arc<Tags>) -> Self {
-        Self { tags, cleared: AtomicU64::new(0) }
+        Self { tags, cleared: AtomicU64::new(0), tagged: AtomicBool::new(false) }
     }
 
     pub fn clear(&self) {
         self.tags.number(|number| self.cleared.store(number, Release));
     }
 
-    #[inline]
-    pub fn cleared(&self) -> u64 {
-        self.cleared.load(Acquire)
+    pub fn note_tags(&self) {
+        if !self.tagged.load(Relaxed) {
+            self.tagged.store(true, Relaxed);
+        }
+    }
+
+    /// Whether the invalidations between two points in the sequence can have hit any entry.
+    pub fn may_have_changed(&self, from: u64, to: u64) -> bool {
+        from < to && (self.tagged.load(Relaxed) || self.cleared.load(Acquire) > from)
     }
 
     /// Whether something with this stamp and these tags has escaped every invalidation so far.
-    #[inline]
+    #[inline(always)]
     pub fn holds(&self, stamp: u64, tags: Option<&TagSet>) -> bool {
-        stamp >= self.cleared()
-            && tags.is_none_or(|tags| stamp == self.tags.sequence() || !tags.is_void())
+        let unaffected = |tags: &TagSet| {
+            let sequence = self.tags.sequence();
+            stamp == sequence || !tags.is_void(sequence)
+        };
+        stamp >= self.cleared.load(Acquire) && tags.is_none_or(unaffected)
     }
 }

@@ -144,7 +144,7 @@ impl Seawall {
         &self,
         name: &str,
         settings: Settings,
-        has_listener: bool,
+        has_closure: bool,
         build: impl FnOnce() -> Arc<Engine<K, V>>,
     ) -> Result<Arc<Engine<K, V>>, Error> {
         let (types, type_names) = (TypeId::of::<(K, V)>(), type_name::<(K, V)>());
@@ -156,7 +156,7 @@ impl Seawall {
             );
             refuse("cache", name, &[(known.types != types, &other_types)])?;
             if let Some(engine) = known.engine.upgrade().and_then(|any| any.downcast().ok()) {
-                let differs = known.settings != settings || has_listener;
+                let differs = known.settings != settings || has_closure;
                 drop(caches);
                 let other = "it exists with other settings; clone that handle, or use another name";
                 return refuse("cache", name, &[(differs, other)]).map(|()| engine);

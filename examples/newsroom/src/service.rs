@@ -6,7 +6,6 @@ use std::time::Duration;
 use axum::extract::{Path, State};
 use axum::routing::{delete, get};
 use axum::{Json, Router};
-use futures_util::TryFutureExt;
 use seawall::{Cache, Loaded, Seawall};
 
 use crate::database::{Article, CONNECTIONS, Database};
@@ -36,7 +35,7 @@ pub fn router(db: Database, ttl: Duration) -> Result<Router, seawall::Error> {
 }
 
 async fn article(State(news): State<News>, Path(id): Path<i64>) -> Reply<Json<Arc<Article>>> {
-    let load = || news.db.article(id).map_ok(|found| found.map_or_else(Loaded::absent, tagged));
+    let load = async || news.db.article(id).await.map(|found| found.map(tagged));
     let article = news.articles.entry(&id).read(load).await?.value;
     article.map(Json).ok_or(NOT_FOUND)
 }
@@ -44,9 +43,11 @@ async fn article(State(news): State<News>, Path(id): Path<i64>) -> Reply<Json<Ar
 /// Two queries when nothing is cached: the page's ids, and whichever articles are missing.
 async fn front_page(State(news): State<News>, Path(name): Path<String>) -> Reply<Json<Page>> {
     let ids = news.fronts.get_or_load(&name, || news.db.front(&name)).await?.ok_or(NOT_FOUND)?;
-    let rows = |found: Vec<Article>| found.into_iter().map(|article| (article.id, tagged(article)));
-    let answers =
-        news.articles.entries(&ids).read(|ids| news.db.articles(ids).map_ok(rows)).await?;
+    let load = async |missing| {
+        let found = news.db.articles(missing).await?;
+        Ok::<_, sqlx::Error>(found.into_iter().map(|article| (article.id, tagged(article))))
+    };
+    let answers = news.articles.entries(&ids).read(load).await?;
     Ok(Json(answers.into_iter().filter_map(|answer| answer.value).collect()))
 }
 

@@ -153,9 +153,9 @@ pub(crate) struct Locked<'p, T, S> {
     grace: &'p Grace,
 }
 
-impl<'p, T: Hashed, S> Locked<'p, T, S> {
+impl<T: Hashed, S> Locked<'_, T, S> {
     #[inline]
-    pub fn parts(&mut self) -> (Writer<'_, 'p, T>, &mut S) {
+    pub fn parts(&mut self) -> (Writer<'_, T>, &mut S) {
         let (owner, state) = &mut *self.guard;
         (Writer::new(owner, self.published, self.grace), state)
     }

@@ -36,19 +36,19 @@ impl<T> Owner<T> {
     }
 }
 
-/// The right to change a shard, for `'w`, within the pin `'p`.
-pub(crate) struct Writer<'w, 'p, T> {
+/// The right to change a shard, for `'w`.
+pub(crate) struct Writer<'w, T> {
     owner: &'w mut Owner<T>,
-    published: &'p AtomicPtr<Index<T>>,
-    grace: &'p Grace,
+    published: &'w AtomicPtr<Index<T>>,
+    grace: &'w Grace,
 }
 
-impl<'w, 'p, T: Hashed> Writer<'w, 'p, T> {
+impl<'w, T: Hashed> Writer<'w, T> {
     #[inline]
     pub(super) fn new(
         owner: &'w mut Owner<T>,
-        published: &'p AtomicPtr<Index<T>>,
-        grace: &'p Grace,
+        published: &'w AtomicPtr<Index<T>>,
+        grace: &'w Grace,
     ) -> Self {
         Self { owner, published, grace }
     }
@@ -83,7 +83,7 @@ impl<'w, 'p, T: Hashed> Writer<'w, 'p, T> {
     /// readers always see one of the two. `prepare` runs before any reader can see it.
     /// `pointee` is an address that readers of the node will want next, or zero.
     ///
-    /// Returns the node's id and the node that it replaced. What the slot held goes to `garbage`,
+    /// Returns the node's id. What the slot held goes to `garbage`,
     /// to be dropped outside the lock: freeing one value for each one stored keeps the allocator
     /// on its fast path.
     #[inline]
@@ -94,7 +94,7 @@ impl<'w, 'p, T: Hashed> Writer<'w, 'p, T> {
         old: Option<Id>,
         garbage: &mut Option<T>,
         prepare: impl FnOnce(Id),
-    ) -> (Id, Option<&'p T>) {
+    ) -> Id {
         let hash = node.hash();
         if old.is_none() && self.owner.linked == self.owner.index.buckets.room() {
             self.grow_index();
@@ -105,26 +105,26 @@ impl<'w, 'p, T: Hashed> Writer<'w, 'p, T> {
         prepare(id);
         let link = self.owner.index.link(id, pointee);
 
-        let replaced = if let Some(old) = old {
+        if let Some(old) = old {
             let place = self.place(self.node(old).hash(), old).expect("the id of a linked node");
             self.owner.index.buckets.replace(place, link);
-            Some(self.retire(old))
+            self.owner.unlinked.push(old);
         } else {
             self.owner.index.buckets.insert(hash, link);
             self.owner.linked += 1;
-            None
-        };
-        (id, replaced)
+        }
+        id
     }
 
-    /// Unlinks `id`, if it is linked.
+    /// Unlinks `id`, and returns whether it was linked. Its node stays until the slot is reused.
     #[inline]
-    pub fn remove(&mut self, id: Id) -> Option<&'p T> {
+    pub fn remove(&mut self, id: Id) -> bool {
         let hash = self.node(id).hash();
-        let place = self.place(hash, id)?;
+        let Some(place) = self.place(hash, id) else { return false };
         self.owner.index.buckets.remove(hash, place);
         self.owner.linked -= 1;
-        Some(self.retire(id))
+        self.owner.unlinked.push(id);
+        true
     }
 
     /// Starts a grace period for whatever is in limbo.
@@ -159,15 +159,6 @@ impl<'w, 'p, T: Hashed> Writer<'w, 'p, T> {
             // The caller is unlinking the node, and its value is to be freed before long.
             (index.id(link) == id).then_some(place).inspect(|_| prefetch_pointee(link))
         })
-    }
-
-    /// Puts an id that the caller has just unlinked in limbo.
-    #[inline]
-    fn retire(&mut self, id: Id) -> &'p T {
-        self.owner.unlinked.push(id);
-        // SAFETY: the node's grace period starts during the pin `'p` or later, and this thread
-        // holds that pin, so the slot is not written within `'p` (rule 3).
-        unsafe { &*std::ptr::from_ref(self.node(id)) }
     }
 
     #[inline]

@@ -30,9 +30,7 @@ impl Rig {
         builder
             .clock(Clock::custom(move || Duration::from_nanos(nanos.load(SeqCst))))
             .sweeper(Sweeper::manual())
-            .on_removal(move |key, value, cause| {
-                removals.lock().unwrap().push((*key, *value, cause))
-            })
+            .on_removal(move |key, value, cause| removals.lock().unwrap().push((key, value, cause)))
     }
 
     fn cache(&self, entries: usize) -> Builder<u64, u64> {

@@ -22,7 +22,7 @@ fn the_listener_is_told_each_cause() {
 #[test]
 fn listeners_and_readers_may_use_the_cache() {
     static CACHE: OnceLock<Cache<u64, u64>> = OnceLock::new();
-    let reinsert = |key: &u64, value: &u64, _| CACHE.get().unwrap().insert(key + 100, *value);
+    let reinsert = |key: u64, value: u64, _| CACHE.get().unwrap().insert(key + 100, value);
     let cache = CACHE.get_or_init(|| Cache::builder(10).on_removal(reinsert).build());
     cache.insert(1, 10);
     assert_eq!(cache.peek(&1, |value| (cache.remove(&1), *value)), Some((true, 10)));
@@ -73,6 +73,34 @@ fn writes_alone_keep_garbage_small() {
 }
 
 #[test]
+fn a_listener_that_blocks_holds_up_no_reclamation() {
+    let value = Arc::new(());
+    let other = Cache::builder(10).sweeper(Sweeper::manual()).build();
+    other.insert(1, value.clone());
+    let wait_for_other = move |_, _, _| {
+        other.clear();
+        eventually(|| {
+            other.sweep();
+            Arc::strong_count(&value) == 1
+        });
+    };
+    let cache = Cache::builder(10).on_removal(wait_for_other).build();
+    cache.insert(1, 1);
+    assert!(cache.remove(&1));
+}
+
+#[test]
+fn a_listener_that_panics_still_hears_of_the_rest() {
+    let heard = Arc::new(AtomicU64::new(0));
+    let count = heard.clone();
+    let listener = move |_, _, _| assert!(count.fetch_add(1, SeqCst) > 0);
+    let cache = Cache::builder(10).on_removal(listener).build();
+    (0..10).for_each(|key| cache.insert(key, key));
+    assert!(catch_unwind(AssertUnwindSafe(|| cache.clear())).is_err());
+    assert_eq!(heard.load(SeqCst), 10);
+}
+
+#[test]
 fn dropping_the_cache_drops_every_value() {
     let value = Arc::new(());
     let cache = Cache::builder(100).sweeper(Sweeper::manual()).build();
@@ -83,7 +111,7 @@ fn dropping_the_cache_drops_every_value() {
 
 #[test]
 fn a_panicking_listener_stops_neither_the_cache_nor_its_sweeper() {
-    let builder = Cache::builder(10).on_removal(|key: &u64, _: &u64, _| assert!(*key > 2));
+    let builder = Cache::builder(10).on_removal(|key: u64, _: u64, _| assert!(key > 2));
     let cache = builder.build();
     cache.insert(1, 1);
     assert!(catch_unwind(AssertUnwindSafe(|| cache.remove(&1))).is_err());

@@ -109,6 +109,11 @@ impl Breaker {
         Some(Attempt { breaker: self, era })
     }
 
+    pub fn attempt_if_closed(&self) -> Option<Attempt<'_>> {
+        let state = self.state.lock();
+        matches!(state.phase, Phase::Closed(_)).then(|| Attempt { breaker: self, era: state.era })
+    }
+
     /// `failed` is `None` for a load that was cancelled.
     fn record(&self, era: u64, failed: Option<bool>) {
         let mut state = self.state.lock();

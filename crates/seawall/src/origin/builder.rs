@@ -82,7 +82,8 @@ impl OriginBuilder {
     }
 
     /// How long a loader may run before it is dropped and its callers get [`Error::TimedOut`].
-    /// The default is 30 s.
+    /// The default is 30 s. Set it below your callers' own timeouts: the breaker does not count a
+    /// load that they cancel.
     pub fn deadline(mut self, deadline: Duration) -> Self {
         self.limits.deadline = deadline;
         self

@@ -67,8 +67,8 @@ pub(crate) struct Guard {
 /// Leave to run one load.
 pub(crate) struct Pass<'g> {
     limits: &'g Limits,
-    /// `None` for a nested load, which is part of its lender's attempt. A probe could not succeed
-    /// if the breaker refused the loads inside it.
+    /// `None` for a nested load while the breaker is not closed. It is let through as part of its
+    /// lender's attempt, since a probe could not succeed if the loads inside it were refused.
     attempt: Option<Attempt<'g>>,
     _permit: SemaphorePermit<'g>,
 }
@@ -103,7 +103,7 @@ impl Guard {
         };
         let attempt = match lender {
             None => Some(self.breaker.attempt().ok_or(Error::BreakerOpen)?),
-            Some(_) => None,
+            Some(_) => self.breaker.attempt_if_closed(),
         };
         Ok(Pass { limits: &self.limits, attempt, _permit: permit })
     }

@@ -97,3 +97,19 @@ async fn a_batch_far_larger_than_the_cache_is_one_load() {
     let (values, calls) = read_many(world, (0..50_000).collect()).await;
     assert_eq!((values.unwrap().iter().flatten().count(), calls.len()), (100, 1));
 }
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_repeated_key_is_never_taken_for_absent_amid_invalidations() {
+    let cache: Cache<u32, u32> = Seawall::local().cache("rows").build().unwrap();
+    let other = cache.clone();
+    let invalidations = tokio::spawn(async move {
+        for _ in 0..100_000 {
+            other.invalidate(&1).await.unwrap();
+        }
+    });
+    while !invalidations.is_finished() {
+        let loader = async |keys: Vec<u32>| Ok::<_, Down>(keys.into_iter().map(|key| (key, key)));
+        let values = cache.entries(&[1; 20]).or_load(loader).await.unwrap();
+        assert!(values.iter().all(Option::is_some));
+    }
+}

@@ -108,3 +108,45 @@ async fn a_probe_may_make_nested_loads() {
     assert_eq!(nested(&world, 50, MS, 1).await, Ok(Some(1)));
     assert_eq!(origin.stats().breaker, seawall::BreakerState::Closed);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_nested_read_overtakes_even_while_its_sibling_has_the_permit() {
+    let (world, _) = World::guarded(|origin| origin.max_loads(1));
+    let fan_out = async |world: World| {
+        let loader = async || {
+            sleep(MS).await;
+            try_join_all([1, 2].map(|key| world.read(key))).await.map(|_| Some(0))
+        };
+        world.cache.get_or_load(&50, loader).await.is_ok()
+    };
+    let outer = world.start(fan_out).await;
+    let queued = world.start_read(2).await;
+    assert_eq!(timed(async { outer.await.unwrap() }).await, (true, MS + 2 * LATENCY));
+    assert_eq!((queued.await.unwrap(), world.db.queries()), (Ok(Some(1)), 2));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_nested_failure_counts_even_if_its_loader_tolerates_it() {
+    let (world, origin) = World::guarded(|origin| origin.break_after(1, 2));
+    world.db.set_down(true);
+    let tolerant = async || Ok::<_, Down>(world.read(1).await.unwrap_or(Some(0)));
+    world.cache.get_or_load(&50, tolerant).await.unwrap();
+    assert_eq!(origin.stats().breaker, seawall::BreakerState::Open);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_entries_of_a_large_batch_share_their_inherited_tags() {
+    let (world, keys) = (World::with(|cache| cache.capacity(50_000)), Vec::from_iter(0..20_000));
+    let pages = World::on(&world.wall, "pages", |cache| cache.capacity(50_000)).cache;
+    let rows = async |keys: Vec<u32>| {
+        let tagged = world.cache.entries(&keys).tags(|key| vec![format!("row:{key}")]);
+        tagged.or_load(|keys| world.db.rows(keys, MS)).await?;
+        Ok::<_, Error<Down>>(keys.into_iter().map(|key| (key, key)))
+    };
+    pages.entries(&keys).or_load(rows).await.unwrap();
+    for (tag, left) in [("unrelated", 20_000), ("row:19999", 0)] {
+        world.wall.invalidate_tag(tag).await.unwrap();
+        world.wall.sweep();
+        assert_eq!(pages.stats().entries, left);
+    }
+}

@@ -49,7 +49,7 @@ async fn borrowed_keys_work_in_a_spawned_task() -> anyhow::Result<()> {
     tokio::spawn(async {
         let (wall, db, slug) = (Seawall::local(), Archive(String::new()), String::from("storm"));
         let by_slug: Cache<String, Article> = wall.cache("slug").build()?;
-        let by_arc: Cache<Arc<str>, Article> = wall.cache("arc").local_only().build()?;
+        let by_arc: Cache<Arc<str>, Article> = wall.cache("arc").build()?;
         let by_page: Cache<(String, u32), Article> = wall.cache("page").build()?;
 
         by_slug.get_or_load(slug.as_str(), || db.article(&slug)).await?;
@@ -78,4 +78,13 @@ async fn a_local_cache_needs_no_serde_and_keeps_its_instance_alive() {
 fn an_origins_error_is_printed_with_its_causes() {
     let error = Error::Origin(Arc::new(anyhow::anyhow!("refused").context("no article")));
     assert_eq!(anyhow::Error::from(error).to_string(), "the origin failed: no article: refused");
+}
+
+#[tokio::test]
+async fn one_function_can_both_invalidate_and_read() -> Result<(), Error<Down>> {
+    let cache: Cache<u8, u8> = Seawall::local().cache("rows").build().map_err(Error::widen)?;
+    cache.invalidate(&1).await.map_err(Error::widen)?;
+    let loader = async || Ok(Some(Loaded::shared(cache.get(&2).await.unwrap())));
+    assert_eq!(cache.entry(&1).read(loader).await?.value, None);
+    Ok(())
 }

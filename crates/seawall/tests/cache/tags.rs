@@ -52,8 +52,8 @@ async fn a_tag_invalidated_before_the_loader_adds_it_voids_the_load_and_later_wa
 async fn other_tags_invalidated_during_a_load_do_not_void_it() {
     let world = World::new();
     let leader = world.start(read_learning).await;
-    for other in 0..5000 {
-        world.wall.invalidate_tag(format!("other:{other}")).await.unwrap();
+    for other in 0..50_000 {
+        world.wall.invalidate_tag(format!("other:{}", other % 5000)).await.unwrap();
     }
     let waiter = world.start(read_learning).await;
     results(vec![leader, waiter]).await;
@@ -97,8 +97,24 @@ async fn a_read_that_declares_tags_trusts_no_load_that_did_not() {
 
     let only_its_own = async || Ok::<_, Down>(Loaded::new(7).tag("own"));
     world.cache.entry(&3).read(only_its_own).await.unwrap();
-    world.wall.invalidate_tag("row:3").await.unwrap();
-    assert_eq!(world.read_tagged(3).await, Ok(Some(1)));
+    world.cache.entry(&4).set(Loaded::new(7).tag("own")).await.unwrap();
+    for key in [3, 4] {
+        world.wall.invalidate_tag(format!("row:{key}")).await.unwrap();
+        assert_eq!(world.read_tagged(key).await, Ok(Some(1)));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_plain_set_keeps_the_tags_of_the_entry_it_replaces() {
+    let world = World::new();
+    read_learning(world.clone()).await;
+    world.cache.set(&1, 7).await.unwrap();
+    assert_eq!(world.cached(1).await, Some(7));
+    world.wall.invalidate_tag("row:1").await.unwrap();
+    assert_eq!(world.cached(1).await, None);
+
+    world.cache.set(&1, 8).await.unwrap();
+    assert_eq!(world.cached(1).await, Some(8), "but not those that are void");
 }
 
 #[tokio::test(start_paused = true)]
@@ -115,7 +131,7 @@ async fn set_takes_tags() {
 async fn invalidated_entries_are_reclaimed_unread_and_announced() {
     let removed = Arc::new(Mutex::new(Vec::new()));
     let log = removed.clone();
-    let listener = move |key: &u32, _: &_, cause| log.lock().unwrap().push((*key, cause));
+    let listener = move |key, _, cause| log.lock().unwrap().push((key, cause));
     let world = World::with(|cache| cache.on_removal(listener));
     for key in [1, 2, 404] {
         world.read_tagged(key).await.unwrap();
