@@ -23,7 +23,8 @@ pub enum Kind {
     Tagged,
     /// Tags elsewhere in the instance are being invalidated all the while.
     TaggedAmidInvalidations,
-    Local,
+    LocalPeek,
+    LocalGet,
     Quick,
     QuickWithExpiry,
     MokaSync,
@@ -43,7 +44,8 @@ impl Kind {
             Self::GetOrLoad => "`get_or_load`".into(),
             Self::Tagged => "with two tags".into(),
             Self::TaggedAmidInvalidations => "with two tags, amid tag invalidations".into(),
-            Self::Local => "`seawall-local`".into(),
+            Self::LocalPeek => "`seawall-local` `peek`".into(),
+            Self::LocalGet => "`seawall-local` `get`".into(),
             Self::Quick => quick.into(),
             Self::QuickWithExpiry => format!("{quick} with an expiry check"),
             Self::MokaSync => "moka sync".into(),
@@ -58,7 +60,10 @@ impl Kind {
             Self::GetOrLoad => get_or_load(capacity),
             Self::Tagged => tagged(capacity, usize::MAX),
             Self::TaggedAmidInvalidations => tagged(capacity, 10_000),
-            Self::Local => local(capacity),
+            Self::LocalPeek => local::<R>(capacity, |cache, key| cache.peek(key, |row| row.read())),
+            Self::LocalGet => {
+                local::<R>(capacity, |cache, key| cache.get(key).map(|row| row.read()))
+            }
             Self::Quick => quick(capacity),
             Self::QuickWithExpiry => quick_with_expiry(capacity),
             Self::MokaSync => moka_sync(capacity),
@@ -163,10 +168,13 @@ fn tagged<R: Requests>(capacity: usize, reads_per_invalidation: usize) -> Player
     })
 }
 
-fn local<R: Requests>(capacity: usize) -> Player<R> {
+fn local<R: Requests>(
+    capacity: usize,
+    get: impl Fn(&seawall_local::Cache<R::Key, Arc<Row>>, &R::Form) -> Option<u64> + Sync + 'static,
+) -> Player<R> {
     get_or_insert::<R, _>(
         seawall_local::Cache::builder(capacity).ttl(TTL).build(),
-        |cache, key| cache.get(key).map(|row: Arc<Row>| row.read()),
+        get,
         |cache, key| cache.insert(key.to_key(), Arc::new(Row::new())),
     )
 }

@@ -34,7 +34,6 @@ pub fn hits(options: &Options) {
         (Peek, Quick),
         (GetOrLoad, Quick),
         (GetOrLoad, QuickWithExpiry),
-        (Local, Quick),
         (GetOrLoad, MokaGet),
         (Tagged, GetOrLoad),
         (TaggedAmidInvalidations, GetOrLoad),
@@ -46,9 +45,14 @@ pub fn hits(options: &Options) {
 }
 
 pub fn read_through(options: &Options) {
-    let ratios =
-        [(Local, Quick), (GetOrLoad, Quick), (GetOrLoad, MokaGetWith), (GetOrLoad, MokaSync)];
-    let ratios = &ratios[..if SHARDED { 1 } else { ratios.len() }];
+    let ratios = [
+        (LocalPeek, Quick),
+        (LocalGet, Quick),
+        (GetOrLoad, Quick),
+        (GetOrLoad, MokaGetWith),
+        (GetOrLoad, MokaSync),
+    ];
+    let ratios = &ratios[..if SHARDED { 2 } else { ratios.len() }];
     report("Read-through", ratios, options, Keys::TenTimesTheRoom);
 }
 

@@ -165,7 +165,7 @@ impl<'w, K: Hash + Eq, V> Shard<'w, K, V> {
         while self.state.policy.weight() > keep && self.evict(now) {}
     }
 
-    #[inline]
+    #[inline(always)]
     fn removed(&mut self, id: Id, cause: Cause, now: u64) -> Cause {
         let node = self.table.node(id);
         let expired = self.cache.deadline(self.index, id, node) <= now;

@@ -72,6 +72,7 @@ impl Marks {
     }
 
     /// The marks of an entry that takes this one's place. Being rewritten counts as a hit.
+    #[inline(always)]
     pub fn successor(&self) -> Self {
         self.hit();
         let copy = |mark: &AtomicU8| AtomicU8::new(mark.load(Relaxed));
@@ -144,7 +145,7 @@ impl Policy {
     }
 
     /// Learns from a miss, and returns the marks for the key's new entry.
-    #[inline]
+    #[inline(always)]
     pub fn miss(&mut self, hash: u32, weight: u64) -> Marks {
         if let Some(side) = self.history.near_miss(hash) {
             let room = match side {

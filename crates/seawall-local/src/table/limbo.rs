@@ -36,6 +36,11 @@ impl<T> Limbo<T> {
         }
     }
 
+    #[inline]
+    pub fn next(&self) -> Option<&T> {
+        self.items.front()
+    }
+
     /// Takes an item that no reader can see.
     #[inline]
     pub fn pop(&mut self, grace: &Grace) -> Option<T> {

@@ -30,7 +30,7 @@ impl<T> Slot<T> {
     ///
     /// # Safety
     /// Nothing else may be using the slot, or a reference from `get`.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn replace(&self, node: Option<T>, old: &mut Option<T>) {
         // SAFETY: the caller has the slot to itself.
         self.0.with_mut(|slot| unsafe {

@@ -86,7 +86,7 @@ impl<'w, T: Hashed> Writer<'w, T> {
     /// Returns the node's id. What the slot held goes to `garbage`,
     /// to be dropped outside the lock: freeing one value for each one stored keeps the allocator
     /// on its fast path.
-    #[inline]
+    #[inline(always)]
     pub fn insert(
         &mut self,
         node: T,
@@ -164,6 +164,7 @@ impl<'w, T: Hashed> Writer<'w, T> {
     #[inline]
     fn free_slot(&mut self) -> Id {
         let reused = self.owner.unlinked.pop(self.grace).or_else(|| self.owner.vacant.pop());
+        self.owner.unlinked.next().inspect(|&&id| self.prefetch_node(id));
         reused.unwrap_or_else(|| self.add_chunk())
     }
 
