@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 use parking_lot::{Mutex, ReentrantMutex};
 
 const SHORTEST_REST: Duration = Duration::from_millis(500);
+const LONGEST_REST: Duration = Duration::from_secs(10);
 /// Resting this many times as long as the last pass took keeps sweeping under 3% of a core.
 const REST_PER_WORK: u32 = 33;
 
@@ -36,7 +37,8 @@ struct Jobs {
 }
 
 impl Sweeper {
-    /// Starts a thread that sweeps twice a second, or less often if a pass takes over 15 ms.
+    /// Starts a thread that sweeps twice a second. After a pass of over 15 ms it rests for
+    /// longer, up to 10 s.
     ///
     /// # Panics
     /// If the system cannot start a thread.
@@ -53,7 +55,7 @@ impl Sweeper {
                     // The panic hook has reported a listener's panic; other caches still need us.
                     let _ = catch_unwind(AssertUnwindSafe(move || job.sweep()));
                 }
-                rest = SHORTEST_REST.max(began.elapsed() * REST_PER_WORK);
+                rest = (began.elapsed() * REST_PER_WORK).clamp(SHORTEST_REST, LONGEST_REST);
             }
         };
         let thread = thread::Builder::new().name("seawall-sweeper".into());
