@@ -19,7 +19,8 @@ pub struct Args {
     trace: PathBuf,
 
     /// The cache's size in entries; several, as in 1000,10000,100000, give a curve
-    #[arg(long, short, required = true, value_name = "N", value_delimiter = ',', value_parser = entries)]
+    #[arg(long, short, required = true, value_name = "N")]
+    #[arg(value_delimiter = ',', value_parser = entries)]
     capacity: Vec<usize>,
 
     /// Print a JSON object for each capacity, one a line

@@ -134,6 +134,7 @@ impl<K: Hash + Eq, V> Cache<K, V> {
     }
 
     /// Removes the entries that `keep` rejects. Those stored meanwhile may not be offered to it.
+    /// Like the closure of [`peek`](Self::peek), it must not block.
     pub fn retain(&self, mut keep: impl FnMut(&K, &V) -> bool) {
         for shard in 0..self.0.table.shards() {
             self.0.purge(shard, &mut keep);

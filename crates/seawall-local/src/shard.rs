@@ -11,7 +11,7 @@ use crate::removals::{Cause, Removals};
 use crate::table::{Id, Writer};
 
 /// A shard starts a grace period after this many removals, or a sixteenth of its share by weight.
-const REMOVALS_PER_GRACE: u32 = 128;
+const REMOVALS_PER_GRACE: u32 = 64;
 
 /// What a shard's lock protects besides the table.
 pub(crate) struct State {

@@ -49,14 +49,11 @@ impl<T> UnsafeCell<T> {
     }
 }
 
-/// How many threads can run at once.
-pub fn cores() -> usize {
-    static CORES: std::sync::LazyLock<usize> =
-        std::sync::LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
-    *CORES
-}
+pub(crate) const MOST_SHARDS: usize = if cfg!(seawall_loom) { 1 } else { 128 };
 
 /// The most shards worth having: enough that two running threads rarely want the same one.
 pub fn most_shards() -> usize {
-    if cfg!(seawall_loom) { 1 } else { (cores() * 8).next_power_of_two().min(256) }
+    static CORES: std::sync::LazyLock<usize> =
+        std::sync::LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
+    (*CORES * 8).next_power_of_two().clamp(1, MOST_SHARDS)
 }

@@ -46,7 +46,8 @@ impl Database {
 
     pub async fn articles(&self, ids: Vec<i64>) -> Result<Vec<Article>> {
         let query = "
-            SELECT id, author, title, (SELECT count(*) + 1 FROM articles WHERE likes > a.likes) AS rank
+            SELECT id, author, title,
+                   (SELECT count(*) + 1 FROM articles WHERE likes > a.likes) AS rank
             FROM articles a WHERE published AND id IN (SELECT value FROM json_each(?))
             ORDER BY id DESC";
         sqlx::query_as(query).bind(Json(ids)).fetch_all(self.reader()).await

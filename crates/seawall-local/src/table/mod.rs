@@ -28,9 +28,7 @@ pub(crate) use self::index::prefetch;
 pub(crate) use self::writer::Writer;
 use self::{grace::Grace, index::Index, writer::Owner};
 use crate::sync::atomic::{AtomicPtr, Ordering::SeqCst};
-use crate::sync::{Mutex, MutexGuard};
-
-const MOST_SHARDS: usize = if cfg!(seawall_loom) { 1 } else { 256 };
+use crate::sync::{MOST_SHARDS, Mutex, MutexGuard};
 
 /// A slot's number in its shard.
 pub(crate) type Id = u32;
@@ -98,7 +96,7 @@ impl<T: Hashed, S> Pinned<'_, T, S> {
     #[inline]
     fn index(&self, shard: usize) -> &Index<T> {
         let index = self.table.indexes[self.table.shard(shard as u8)].load(SeqCst);
-        // SAFETY: every shard has an index. This one was current during the pin, so rule 3 keeps it.
+        // SAFETY: every shard has an index. It was current during the pin, so rule 3 keeps it.
         unsafe { &*index }
     }
 

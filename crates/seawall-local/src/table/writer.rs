@@ -83,9 +83,8 @@ impl<'w, T: Hashed> Writer<'w, T> {
     /// readers always see one of the two. `prepare` runs before any reader can see it.
     /// `pointee` is an address that readers of the node will want next, or zero.
     ///
-    /// Returns the node's id. What the slot held goes to `garbage`,
-    /// to be dropped outside the lock: freeing one value for each one stored keeps the allocator
-    /// on its fast path.
+    /// Returns the node's id. What the slot held goes to `garbage`, to be dropped outside the
+    /// lock: freeing one value for each one stored keeps the allocator on its fast path.
     #[inline(always)]
     pub fn insert(
         &mut self,

@@ -102,7 +102,7 @@ async fn edit_racing_read(client: &Client) -> Result<()> {
     Ok(())
 }
 
-/// Two authors' articles and a front page are read, one author is taken down, and all are read again.
+/// Two authors' articles and a front page are read before and after one author is taken down.
 async fn takedown(client: &Client) -> Result<()> {
     const BANNED: i64 = 0;
     let ids = || (ARTICLES / 2..=ARTICLES).filter(|id| id % AUTHORS <= 1);
