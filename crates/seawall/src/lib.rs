@@ -56,3 +56,9 @@ pub use origin::{BreakerState, Origin, OriginBuilder, OriginStats};
 pub use seawall_local::{Cause, Lookup};
 pub use stats::Stats;
 pub use wall::{Seawall, SeawallBuilder};
+
+/// Has the tests compile and run the examples in the manual.
+#[cfg(doctest)]
+#[doc = include_str!("../../../README.md")]
+#[doc = include_str!("../../../docs/guide.md")]
+struct Manual;
