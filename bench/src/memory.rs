@@ -32,7 +32,7 @@ pub fn compare() -> Result<()> {
     let payload = in_child(Subject::Payload, STAGES[0])?[0];
     let mut rows = Vec::new();
     for &subject in &Subject::value_variants()[1..] {
-        let keys = if matches!(subject, Subject::Moka) { STAGES[1] } else { STAGES[2] };
+        let keys = STAGES[if matches!(subject, Subject::Moka) { 1 } else { 2 }];
         let stages = in_child(subject, keys)?;
         let overhead = |at| stages.get(at).map(|bytes: &f64| (bytes - payload) / ENTRIES as f64);
         let cells = (0..STAGES.len())

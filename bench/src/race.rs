@@ -7,9 +7,9 @@ use std::time::Instant;
 
 use crate::contestants::Player;
 
-pub const ROUNDS: usize = 9;
+pub const ROUNDS: usize = 15;
 /// Requests that one thread makes in one turn.
-pub const TURN: usize = 400_000;
+pub const TURN: usize = 250_000;
 
 #[derive(Clone, Copy)]
 pub struct Figure {
@@ -26,10 +26,14 @@ pub fn race<R: Sync>(
     threads: usize,
 ) -> Vec<Figure> {
     let mut results = vec![(Vec::new(), 0); players.len()];
+    let (mut order, mut random) = (Vec::from_iter(0..players.len()), fastrand::Rng::with_seed(3));
     for round in 0..ROUNDS {
         let start = first + round * threads * TURN;
-        for (player, (times, loads)) in players.iter().zip(&mut results) {
-            let (nanos, loaded) = turn(player, requests, start..start + threads * TURN);
+        // In a new order each round, so that none always follows the same one's mess.
+        random.shuffle(&mut order);
+        for &at in &order {
+            let (nanos, loaded) = turn(&players[at], requests, start..start + threads * TURN);
+            let (times, loads) = &mut results[at];
             times.push(nanos);
             *loads += loaded;
         }

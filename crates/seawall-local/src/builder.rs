@@ -29,7 +29,7 @@ pub struct Builder<K, V> {
     ttl: Span,
     idle: Option<Duration>,
     listener: Option<Listener<K, V>>,
-    pointee: fn(&V) -> usize,
+    pointee: Option<fn(&V) -> usize>,
     clock: Clock,
     sweeper: Option<Sweeper>,
 }
@@ -47,7 +47,7 @@ where
             ttl,
             idle: None,
             listener: None,
-            pointee: |_| 0,
+            pointee: None,
             clock,
             sweeper: None,
         }
@@ -81,7 +81,7 @@ where
     /// does, and a hit fetches it alongside the entry. That saves about a quarter of the time of a
     /// hit in a cache too large for the processor's. A wrong address does no harm.
     pub fn prefetch(mut self, address: fn(&V) -> usize) -> Self {
-        self.pointee = address;
+        self.pointee = Some(address);
         self
     }
 

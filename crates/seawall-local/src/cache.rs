@@ -44,7 +44,7 @@ pub(crate) struct Inner<K, V> {
     pub least_share: u64,
     pub weight: CachePadded<AtomicU64>,
     pub weigher: Option<Weigher<K, V>>,
-    pub pointee: fn(&V) -> usize,
+    pub pointee: Option<fn(&V) -> usize>,
     pub listener: Option<Listener<K, V>>,
     pub reads: Reads,
     pub _sweeper: Sweeper,

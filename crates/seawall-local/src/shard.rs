@@ -112,7 +112,7 @@ impl<'w, K: Hash + Eq, V> Shard<'w, K, V> {
         };
 
         let (cache, index) = (self.cache, self.index);
-        let pointee = (cache.pointee)(&value);
+        let pointee = cache.pointee.map(|address| address(&value));
         let node = Node { key, value, stored_at: now, ttl, marks };
         let garbage = self.removals.bin();
         let id = self.table.insert(node, pointee, old, garbage, |id| {

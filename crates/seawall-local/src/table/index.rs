@@ -3,6 +3,7 @@
 //! A link holds a node's id in its low bits and, above them, most of the address of whatever the
 //! node's value points to. A reader starts fetching that while it waits for the node, so a hit in
 //! a large cache waits for memory twice instead of three times. The address is only ever a hint.
+//! For a value that points nowhere it is the node's own.
 
 use super::Id;
 use super::buckets::{Buckets, Link};
@@ -47,10 +48,7 @@ impl<T> Index<T> {
 
 #[inline]
 pub(super) fn prefetch_pointee(link: Link) {
-    // Links without an address are smaller, and fetching unmapped memory is slow.
-    if link > u64::from(Id::MAX) {
-        prefetch_address((link >> ADDRESS_SHIFT) as usize);
-    }
+    prefetch_address((link >> ADDRESS_SHIFT) as usize);
 }
 
 /// Starts bringing `what` into the processor's cache.

@@ -19,6 +19,7 @@ mod limbo;
 mod slots;
 mod writer;
 
+use std::ptr::null;
 use std::sync::Arc;
 
 use crossbeam_utils::CachePadded;
@@ -43,7 +44,7 @@ pub(crate) struct Table<T, S> {
     grace: Grace,
     /// Apart from the locks, so that writers do not take these cache lines from readers.
     indexes: [AtomicPtr<Index<T>>; MOST_SHARDS],
-    last_shard: u8,
+    last_shard: usize,
     locks: Box<[ShardLock<T, S>]>,
 }
 
@@ -55,11 +56,12 @@ impl<T: Hashed, S> Table<T, S> {
     pub fn new(shards: usize, expected: Option<usize>, state: impl Fn() -> S) -> Self {
         assert!(shards.is_power_of_two() && shards <= MOST_SHARDS);
         let owners: Vec<_> = (0..shards).map(|_| Owner::new(expected)).collect();
-        let index = |shard: usize| Arc::as_ptr(&owners[shard % shards].index).cast_mut();
+        let index =
+            |shard: usize| owners.get(shard).map_or(null(), |owner| Arc::as_ptr(&owner.index));
         Self {
             grace: Grace::default(),
-            indexes: std::array::from_fn(|shard| AtomicPtr::new(index(shard))),
-            last_shard: (shards - 1) as u8,
+            indexes: std::array::from_fn(|shard| AtomicPtr::new(index(shard).cast_mut())),
+            last_shard: shards - 1,
             locks: owners.into_iter().map(|owner| Mutex::new((owner, state())).into()).collect(),
         }
     }
@@ -71,7 +73,7 @@ impl<T: Hashed, S> Table<T, S> {
     /// The shard for these bits of a hash.
     #[inline(always)]
     pub fn shard(&self, bits: u8) -> usize {
-        usize::from(bits & self.last_shard)
+        usize::from(bits) & self.last_shard
     }
 
     #[inline]
@@ -95,8 +97,9 @@ pub(crate) struct Pinned<'t, T, S> {
 impl<T: Hashed, S> Pinned<'_, T, S> {
     #[inline]
     fn index(&self, shard: usize) -> &Index<T> {
-        let index = self.table.indexes[self.table.shard(shard as u8)].load(SeqCst);
-        // SAFETY: every shard has an index. It was current during the pin, so rule 3 keeps it.
+        let index = self.table.indexes[shard % MOST_SHARDS].load(SeqCst);
+        assert!(!index.is_null(), "no such shard");
+        // SAFETY: the index was current during the pin, so rule 3 keeps it.
         unsafe { &*index }
     }
 

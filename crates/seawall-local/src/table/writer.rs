@@ -81,7 +81,7 @@ impl<'w, T: Hashed> Writer<'w, T> {
 
     /// Stores `node` and links it, in place of the linked node `old` if there is one, so that
     /// readers always see one of the two. `prepare` runs before any reader can see it.
-    /// `pointee` is an address that readers of the node will want next, or zero.
+    /// `pointee` is an address that readers of the node will want next.
     ///
     /// Returns the node's id. What the slot held goes to `garbage`, to be dropped outside the
     /// lock: freeing one value for each one stored keeps the allocator on its fast path.
@@ -89,7 +89,7 @@ impl<'w, T: Hashed> Writer<'w, T> {
     pub fn insert(
         &mut self,
         node: T,
-        pointee: usize,
+        pointee: Option<usize>,
         old: Option<Id>,
         garbage: &mut Option<T>,
         prepare: impl FnOnce(Id),
@@ -102,6 +102,7 @@ impl<'w, T: Hashed> Writer<'w, T> {
         // SAFETY: the slot is vacant or out of limbo, so no reader has it (rule 1).
         unsafe { self.owner.slots.at(id).replace(Some(node), garbage) };
         prepare(id);
+        let pointee = pointee.unwrap_or_else(|| std::ptr::from_ref(self.node(id)).addr());
         let link = self.owner.index.link(id, pointee);
 
         if let Some(old) = old {
