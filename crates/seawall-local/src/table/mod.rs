@@ -97,7 +97,7 @@ pub(crate) struct Pinned<'t, T, S> {
 impl<T: Hashed, S> Pinned<'_, T, S> {
     #[inline]
     fn index(&self, shard: usize) -> &Index<T> {
-        let index = self.table.indexes[shard % MOST_SHARDS].load(SeqCst);
+        let index = self.table.indexes[shard].load(SeqCst);
         assert!(!index.is_null(), "no such shard");
         // SAFETY: the index was current during the pin, so rule 3 keeps it.
         unsafe { &*index }
