@@ -207,6 +207,14 @@ impl<K: Key, V: Value> Engine<K, V> {
         })
     }
 
+    /// Gives declared tags to an entry that a load without them has just stored.
+    pub fn attach<Q: Lookup<K> + ?Sized>(&self, key: &Q, declared: &[String]) {
+        self.local.values.batch(|values| {
+            let _fence = self.flights.lock(key);
+            self.local.find(values, key, Some(declared), |_, _| ());
+        });
+    }
+
     /// Frees a key whose leader is neither finishing nor being dropped.
     pub fn give_up<Q: Lookup<K> + ?Sized>(&self, key: &Q, waiter: &Waiter<V>) {
         if let Some(flight) = self.flights.lock(key).flight(key)
@@ -239,13 +247,18 @@ impl<K: Key, V: Value> Engine<K, V> {
             Fill { value: value.clone(), tags, declared: declared.is_some(), stamp, ttl, took: 0 };
         self.local.values.batch(|values| {
             let mut fence = self.flights.lock(key);
-            fence.void(key);
+            // Given no tags, it keeps those of the entry that it replaces, or else of the flight.
             if fill.tags.is_none() {
+                let flight = fence.flight(key).filter(|flight| !self.is_outdated(flight));
+                fill.tags = flight.and_then(|flight| flight.tags.clone()).map(Box::new);
+                fill.declared = fill.tags.is_some();
                 self.local.find(values, key, None, |old: &Stored<V>, _| {
-                    (fill.tags, fill.declared) =
-                        (old.tags().cloned().map(Box::new), old.is_declared());
+                    if let Some(tags) = old.tags() {
+                        (fill.tags, fill.declared) = (Some(tags.clone().into()), old.is_declared());
+                    }
                 });
             }
+            fence.void(key);
             self.local.put(values, key.to_key(), fill);
         });
         Ok(())

@@ -6,7 +6,7 @@ use foldhash::HashMap;
 use seawall_local::sync::Mutex;
 use seawall_local::sync::atomic::AtomicU8;
 use seawall_local::sync::atomic::Ordering::{AcqRel, Acquire};
-use tokio::sync::Semaphore;
+use tokio::sync::{Notify, Semaphore};
 
 use crate::origin::Guard;
 use crate::tags::{Inherited, MOST_TAGS, Tag, TagSet, Tags, any_void};
@@ -29,6 +29,7 @@ pub(crate) struct Load {
     instance: usize,
     origin: usize,
     admission: AtomicU8,
+    pub overtaken: Notify,
     /// This load's bulkhead permit, which one nested load at a time may borrow.
     pub loan: Semaphore,
     inheritance: Mutex<Option<Box<Inheritance>>>,
@@ -62,6 +63,7 @@ impl Load {
             instance: address(tags),
             origin: address(origin),
             admission: AtomicU8::new(if admitted { ADMITTED } else { QUEUED }),
+            overtaken: Notify::new(),
             loan: Semaphore::new(1),
             inheritance: Mutex::default(),
         })
@@ -102,7 +104,11 @@ impl Load {
 
     /// Takes the load's flights away from it, unless it is past the bulkhead.
     pub fn overtake(&self) -> bool {
-        self.leave_queue(OVERTAKEN)
+        let overtaken = self.leave_queue(OVERTAKEN);
+        if overtaken {
+            self.overtaken.notify_one();
+        }
+        overtaken
     }
 
     fn leave_queue(&self, how: u8) -> bool {

@@ -11,7 +11,6 @@ use std::future::poll_fn;
 use std::sync::Arc;
 
 use seawall_local::Lookup;
-use tokio::sync::SemaphorePermit;
 use tokio::time::{Instant, timeout};
 
 use crate::answer::{Answer, Loaded};
@@ -20,6 +19,7 @@ use crate::engine::{Engine, Landing, Round, Step};
 use crate::error::Error;
 use crate::gate::Outcome;
 use crate::load::{Load, bequeath};
+use crate::origin::{Pass, Turn};
 use crate::tags::MOST_TAGS;
 
 /// A key that a read wants.
@@ -63,23 +63,24 @@ impl<K: Key, V: Value> Engine<K, V> {
         let began = self.tags().sequence();
         let parent = Load::current();
         let lender = parent.as_ref().and_then(|parent| parent.lender(&self.origin));
+        let mut turn = Turn { lender, permit: None, queueing_since: None };
         let mut waiting_since = None;
         self.declare(wants, parent.is_some(), began)?;
 
         loop {
-            let loan = lender.and_then(|lender| lender.loan.try_acquire().ok());
-            let has_permit = loan.is_some();
+            let has_permit = turn.secure_permit();
             let mut round =
                 Round { parent: parent.as_ref(), has_permit, load: None, needed: false };
             for want in wants.iter_mut() {
                 self.advance(want, began, &mut round)?;
             }
 
-            if let Some(load) = round.load {
-                self.load(wants, &mut loader, &load, lender, loan, round.needed).await?;
-            } else {
-                drop(loan);
+            if let Some(load) = round.load
+                && !self.load(wants, &mut loader, &load, &mut turn, round.needed).await?
+            {
+                continue;
             }
+            (turn.permit, turn.queueing_since) = (None, None);
 
             if self.wait(wants, began, &mut waiting_since).await? {
                 return Ok(());
@@ -121,16 +122,16 @@ impl<K: Key, V: Value> Engine<K, V> {
         Ok(())
     }
 
-    /// Runs the loader for the keys that the read leads, and ends their flights.
-    async fn load<'a, Q, E, L, F, I>(
+    /// Runs the loader for the keys that the read leads, and ends their flights. Returns false if
+    /// it was overtaken at the bulkhead, and those keys must begin again.
+    async fn load<'a: 'g, 'g, Q, E, L, F, I>(
         &'a self,
         wants: &mut [Want<'a, Q, K, V>],
         loader: &mut L,
         load: &Arc<Load>,
-        lender: Option<&Load>,
-        loan: Option<SemaphorePermit<'_>>,
+        turn: &mut Turn<'g>,
         needed: bool,
-    ) -> Result<(), Error<E>>
+    ) -> Result<bool, Error<E>>
     where
         Q: Lookup<K> + ?Sized,
         E: Send + Sync + 'static,
@@ -138,10 +139,13 @@ impl<K: Key, V: Value> Engine<K, V> {
         F: Future<Output = Result<I, E>>,
         I: AsRef<[Loaded<V>]> + IntoIterator<Item = Loaded<V>>,
     {
-        let entry = self.origin.enter(lender, loan, needed).await;
+        // A batch that is overtaken keeps its place in the queue, for the sake of its other keys.
+        let is_single = wants.iter().filter(|want| want.is_led()).count() == 1;
+        let entry = self.origin.enter(turn, needed, is_single.then_some(&load.overtaken)).await;
         if !load.admit() {
+            turn.permit = entry.ok().map(Pass::into_permit);
             wants.iter_mut().filter(|want| want.is_led()).for_each(|want| want.step = Step::Begin);
-            return Ok(());
+            return Ok(false);
         }
 
         let start = self.wall.clock().coarse();
@@ -159,11 +163,11 @@ impl<K: Key, V: Value> Engine<K, V> {
                         want.step = Step::Done(self.land(lead, loaded, &landing));
                     }
                 }
-                Ok(())
             }
-            Ok(_) => self.fail_all(wants, Error::TooManyTags),
-            Err(error) => self.fail_all(wants, error),
+            Ok(_) => self.fail_all(wants, Error::TooManyTags)?,
+            Err(error) => self.fail_all(wants, error)?,
         }
+        Ok(true)
     }
 
     #[cold]
@@ -221,7 +225,12 @@ impl<K: Key, V: Value> Engine<K, V> {
         match waiter.outcome().as_deref() {
             None => {}
             Some(Outcome::Loaded(fill)) => match self.share(fill, began, want.declared.is_some()) {
-                Some(answer) => want.step = Step::Done(answer),
+                Some(answer) => {
+                    if let Some(names) = want.declared.as_deref().filter(|_| !fill.declared) {
+                        self.attach(want.key, names);
+                    }
+                    want.step = Step::Done(answer);
+                }
                 None => return Ok(true),
             },
             // A leader with another type of error has none to share.

@@ -4,8 +4,8 @@ use std::pin::pin;
 use std::time::Duration;
 
 use crossbeam_utils::CachePadded;
-use futures_util::future::{pending, select};
-use tokio::sync::{Semaphore, SemaphorePermit};
+use futures_util::future::{Either, pending, select};
+use tokio::sync::{Notify, Semaphore, SemaphorePermit};
 use tokio::time::timeout;
 
 use super::Limits;
@@ -15,7 +15,6 @@ pub(super) struct Bulkhead {
     places: Semaphore,
     max_loads: usize,
     max_queued: usize,
-    max_wait: Duration,
 }
 
 impl Bulkhead {
@@ -27,7 +26,6 @@ impl Bulkhead {
             places: Semaphore::new(max_queued),
             max_loads,
             max_queued,
-            max_wait: limits.max_wait,
         }
     }
 
@@ -38,17 +36,20 @@ impl Bulkhead {
     }
 
     /// Waits for a permit of the origin's or for `loan`, whichever is free first.
-    pub async fn queue<'b>(&'b self, loan: Option<&'b Semaphore>) -> Option<SemaphorePermit<'b>> {
+    pub async fn queue<'b>(
+        &'b self,
+        loan: Option<&'b Semaphore>,
+        patience: Duration,
+        leave: Option<&Notify>,
+    ) -> Option<SemaphorePermit<'b>> {
         let _place = self.places.try_acquire().ok()?;
-        let borrowed = pin!(async {
-            match loan {
-                Some(loan) => loan.acquire().await,
-                None => pending().await,
-            }
-        });
+        let borrowed = pin!(if_any(loan.map(Semaphore::acquire)));
         let own = pin!(self.permits.acquire());
-        let first = timeout(self.max_wait, select(borrowed, own)).await.ok()?;
-        first.factor_first().0.ok()
+        let left = pin!(if_any(leave.map(Notify::notified)));
+        match timeout(patience, select(select(borrowed, own), left)).await.ok()? {
+            Either::Left((first, _)) => first.factor_first().0.ok(),
+            Either::Right(_) => None,
+        }
     }
 
     pub fn running(&self) -> usize {
@@ -57,5 +58,13 @@ impl Bulkhead {
 
     pub fn queued(&self) -> usize {
         self.max_queued - self.places.available_permits()
+    }
+}
+
+/// Never ends if there is nothing to wait for.
+async fn if_any<F: Future>(event: Option<F>) -> F::Output {
+    match event {
+        Some(event) => event.await,
+        None => pending().await,
     }
 }

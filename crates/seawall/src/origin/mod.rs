@@ -12,7 +12,8 @@ use std::time::Duration;
 
 use futures_util::future::poll_immediate;
 use seawall_local::Clock;
-use tokio::sync::SemaphorePermit;
+use tokio::sync::{Notify, SemaphorePermit};
+use tokio::time::Instant;
 
 pub use self::breaker::BreakerState;
 use self::breaker::{Attempt, Breaker};
@@ -64,13 +65,33 @@ pub(crate) struct Guard {
     limits: Limits,
 }
 
+/// Where a read stands at the bulkhead. It outlasts a load that is overtaken, so that the read
+/// keeps any permit it had won and waits no longer than `max_wait` in all.
+pub(crate) struct Turn<'g> {
+    /// The load that it is nested in, if that has a permit of this origin to lend.
+    pub lender: Option<&'g Load>,
+    pub permit: Option<SemaphorePermit<'g>>,
+    pub queueing_since: Option<Instant>,
+}
+
+impl Turn<'_> {
+    /// Whether it has a permit, or can borrow one without waiting.
+    #[inline]
+    pub fn secure_permit(&mut self) -> bool {
+        if self.permit.is_none() {
+            self.permit = self.lender.and_then(|lender| lender.loan.try_acquire().ok());
+        }
+        self.permit.is_some()
+    }
+}
+
 /// Leave to run one load.
 pub(crate) struct Pass<'g> {
     limits: &'g Limits,
     /// `None` for a nested load while the breaker is not closed. It is let through as part of its
     /// lender's attempt, since a probe could not succeed if the loads inside it were refused.
     attempt: Option<Attempt<'g>>,
-    _permit: SemaphorePermit<'g>,
+    permit: SemaphorePermit<'g>,
 }
 
 impl Guard {
@@ -83,33 +104,42 @@ impl Guard {
         self.limits.max_wait.saturating_add(self.limits.deadline)
     }
 
-    /// Admits a load. A nested one has a `lender`, and may have taken its `loan` already. One that
-    /// is not `needed`, a refresh, does not queue.
+    /// Admits a load. One that is not `needed`, a refresh, does not queue. One that queues gives up
+    /// when `leave` is notified.
     #[inline]
     pub async fn enter<'g, E>(
         &'g self,
-        lender: Option<&'g Load>,
-        loan: Option<SemaphorePermit<'g>>,
+        turn: &mut Turn<'g>,
         needed: bool,
+        leave: Option<&Notify>,
     ) -> Result<Pass<'g>, Error<E>> {
-        let permit = match loan.or_else(|| self.bulkhead.try_enter()) {
+        let lender = turn.lender;
+        let permit = match turn.permit.take().or_else(|| self.bulkhead.try_enter()) {
             Some(permit) => permit,
             None if lender.is_none() && self.breaker.refuses() => return Err(Error::BreakerOpen),
             None if !needed => return Err(Error::Overloaded),
             None => {
-                let queue = self.bulkhead.queue(lender.map(|lender| &lender.loan));
-                Box::pin(queue).await.ok_or(Error::Overloaded)?
+                let waited = turn.queueing_since.get_or_insert_with(Instant::now).elapsed();
+                let patience = self.limits.max_wait.saturating_sub(waited);
+                let loan = lender.map(|lender| &lender.loan);
+                Box::pin(self.bulkhead.queue(loan, patience, leave))
+                    .await
+                    .ok_or(Error::Overloaded)?
             }
         };
         let attempt = match lender {
             None => Some(self.breaker.attempt().ok_or(Error::BreakerOpen)?),
             Some(_) => self.breaker.attempt_if_closed(),
         };
-        Ok(Pass { limits: &self.limits, attempt, _permit: permit })
+        Ok(Pass { limits: &self.limits, attempt, permit })
     }
 }
 
-impl Pass<'_> {
+impl<'g> Pass<'g> {
+    pub fn into_permit(self) -> SemaphorePermit<'g> {
+        self.permit
+    }
+
     /// Runs a loader, dropping it at the deadline, and tells the breaker how it went.
     #[inline]
     pub async fn run<T, E: 'static>(

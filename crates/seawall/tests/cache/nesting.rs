@@ -150,3 +150,37 @@ async fn the_entries_of_a_large_batch_share_their_inherited_tags() {
         assert_eq!(pages.stats().entries, left);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_overtaken_leader_is_answered_as_soon_as_the_value_lands() {
+    let (world, _) = World::guarded(|origin| origin.max_loads(1));
+    let lingers = async |world: World| {
+        let loader = async || {
+            sleep(MS).await;
+            let row = world.read(1).await;
+            sleep(10 * SECOND).await;
+            row
+        };
+        world.cache.get_or_load(&50, loader).await
+    };
+    world.start(lingers).await;
+    assert_eq!(timed(world.read(1)).await, (Ok(Some(1)), MS + LATENCY));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_batch_that_is_overtaken_again_and_again_gets_its_turn() {
+    let (world, _) = World::guarded(|origin| origin.max_loads(1));
+    let traffic = async |world: World| {
+        let reads = (0..40).map(async |key| {
+            sleep(key * LATENCY).await;
+            nested(&world, 1000 + key, MS, key).await
+        });
+        try_join_all(reads).await.is_ok()
+    };
+    let traffic = world.start(traffic).await;
+    let keys = Vec::from_iter(0..40);
+    let batch = world.cache.entries(&keys).or_load(|keys| world.db.rows(keys, LATENCY));
+    let (values, took) = timed(batch).await;
+    assert!(values.is_ok() && took <= MS + 2 * LATENCY, "{took:?}");
+    assert!(traffic.await.unwrap());
+}

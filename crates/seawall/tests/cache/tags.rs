@@ -172,3 +172,21 @@ async fn an_entry_may_have_100_000_tags_and_no_more() {
         assert_eq!([declared.map(drop), added.map(drop)], [expected.clone(), expected]);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn declared_tags_reach_a_value_that_another_load_or_a_set_supplied() {
+    for by_set in [false, true] {
+        let world = World::new();
+        if !by_set {
+            world.start_read(1).await;
+        }
+        let declaring = world.start(async |world| world.read_tagged(1).await).await;
+        if by_set {
+            world.cache.set(&1, 1).await.unwrap();
+        }
+        declaring.await.unwrap().unwrap();
+        assert_eq!(world.cached(1).await, Some(1));
+        world.wall.invalidate_tag("row:1").await.unwrap();
+        assert_eq!(world.cached(1).await, None, "by set: {by_set}");
+    }
+}
