@@ -95,7 +95,6 @@ impl<K: Hash + Eq, V> Cache<K, V> {
         key: &Q,
         look: impl FnOnce(&V, Age<'_>) -> Option<R>,
     ) -> Option<R> {
-        // Hashed first, since nothing after the pin's fence can start before it.
         let home = self.0.locate(key);
         let pinned = self.0.table.pin();
         if let Some((value, age)) = self.0.lookup(&pinned, home, key)
