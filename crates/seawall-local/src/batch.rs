@@ -4,6 +4,7 @@ use std::hash::Hash;
 use std::sync::atomic::Ordering::Relaxed;
 
 use crate::cache::Inner;
+use crate::clock::HEAD_START;
 use crate::expiry::{Age, Span};
 use crate::lookup::Lookup;
 use crate::node::Node;
@@ -43,6 +44,12 @@ impl<'p, K: Hash + Eq, V> Batch<'p, K, V> {
     /// Stores a value for `ttl`. If it outweighs the whole cache, the key is left without one.
     #[inline]
     pub fn insert(&mut self, key: K, value: V, ttl: Span) {
+        self.insert_aged(key, value, ttl, 0);
+    }
+
+    /// Like [`insert`](Self::insert), for a value that is already `age` nanoseconds into its TTL.
+    #[inline]
+    pub fn insert_aged(&mut self, key: K, value: V, ttl: Span, age: u64) {
         let cache = self.cache;
         let (index, hash) = cache.locate(&key);
         let weight = cache.weigher.as_ref().map_or(1, |weigh| weigh(&key, &value).max(1) as u64);
@@ -50,7 +57,9 @@ impl<'p, K: Hash + Eq, V> Batch<'p, K, V> {
         if weight > cache.capacity {
             return self.refuse(key, value, now);
         }
-        self.shard(index, |shard| shard.insert(Arrival { key, value, hash, weight, ttl, now }));
+        let stored_at = now - age.min(HEAD_START);
+        let arrival = Arrival { key, value, hash, weight, ttl, now, stored_at };
+        self.shard(index, |shard| shard.insert(arrival));
         if cache.is_overfull() {
             self.trim(index, hash as usize, now);
         }

@@ -108,6 +108,12 @@ impl<K: Hash + Eq, V> Cache<K, V> {
         None
     }
 
+    /// Whether the key has an entry, even an expired one. This is not a use of the entry.
+    pub fn contains<Q: Lookup<K> + ?Sized>(&self, key: &Q) -> bool {
+        let (shard, hash) = self.0.locate(key);
+        self.0.table.pin().find(shard, hash, |node| key.is_key(&node.key)).is_some()
+    }
+
     /// Stores a value for the cache's TTL. If it outweighs the whole cache, the key is left
     /// without one.
     #[inline]

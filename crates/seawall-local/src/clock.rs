@@ -12,6 +12,9 @@ use std::time::Duration;
 /// has another core take over after five missed ticks.
 pub(crate) const COARSE_LAG: u64 = 100_000_000;
 
+/// Added to every time, so that an entry can be dated up to 18 years before the clock started.
+pub(crate) const HEAD_START: u64 = 1 << 59;
+
 /// A cache's source of time. The default is the system's monotonic clock.
 #[derive(Clone, Default)]
 pub struct Clock {
@@ -26,10 +29,7 @@ impl Clock {
 
     /// The time, precisely.
     pub fn now(&self) -> u64 {
-        match &self.custom {
-            None => system::precise(),
-            Some(elapsed) => nanos(elapsed()),
-        }
+        HEAD_START + self.custom.as_ref().map_or_else(system::precise, |elapsed| nanos(elapsed()))
     }
 
     /// The time, cheaply: never ahead of [`now`](Self::now), and normally under 10 ms behind.
@@ -39,7 +39,7 @@ impl Clock {
             std::hint::cold_path();
             return self.now();
         }
-        system::coarse()
+        HEAD_START + system::coarse()
     }
 }
 

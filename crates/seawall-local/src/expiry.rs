@@ -62,23 +62,46 @@ impl From<Duration> for Span {
 #[derive(Clone, Copy, Debug)]
 pub struct Age<'a> {
     since: u64,
-    /// An upper bound from the coarse clock, which settles nearly every comparison.
-    at_most: Span,
+    /// An upper bound on the time, from the coarse clock, which settles nearly every comparison.
+    latest: u64,
     clock: &'a Clock,
 }
 
 impl<'a> Age<'a> {
     #[inline]
     pub(crate) fn new(since: u64, coarse: u64, clock: &'a Clock) -> Self {
-        let at_most = Span((coarse + COARSE_LAG).wrapping_sub(since) as i64 as f32);
-        Self { since, at_most, clock }
+        Self { since, latest: coarse + COARSE_LAG, clock }
     }
 
     /// Whether less than `span` has passed. Exact, and cheap unless the span ends within 100 ms
     /// or has ended.
     #[inline]
     pub fn is_under(self, span: Span) -> bool {
-        self.at_most < span || is_precisely_under(self.since, self.clock, span)
+        self.is_well_under(span) || is_precisely_under(self.since, self.clock, span)
+    }
+
+    /// Whether `span` has about 100 ms or more to run. Always cheap.
+    #[inline]
+    pub fn is_well_under(self, span: Span) -> bool {
+        self.at(self.latest) < span
+    }
+
+    /// Whether the cache's clock is about 100 ms or more short of `time`. Always cheap.
+    #[inline]
+    pub fn is_well_before(self, time: u64) -> bool {
+        self.latest < time
+    }
+
+    /// Whether the cache's clock is short of `time`. Exact, as [`is_under`](Self::is_under) is.
+    #[inline]
+    pub fn is_before(self, time: u64) -> bool {
+        self.is_well_before(time) || self.clock.now() < time
+    }
+
+    /// What the age is when the cache's clock shows `time`.
+    #[inline]
+    pub fn at(self, time: u64) -> Span {
+        Span(time.wrapping_sub(self.since) as i64 as f32)
     }
 
     /// The age by the precise clock.

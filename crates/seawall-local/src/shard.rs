@@ -86,6 +86,7 @@ pub(crate) struct Arrival<K, V> {
     pub weight: u64,
     pub ttl: Span,
     pub now: u64,
+    pub stored_at: u64,
 }
 
 impl<'w, K: Hash + Eq, V> Shard<'w, K, V> {
@@ -101,7 +102,7 @@ impl<'w, K: Hash + Eq, V> Shard<'w, K, V> {
 
     #[inline]
     pub fn insert(&mut self, arrival: Arrival<K, V>) {
-        let Arrival { key, value, hash, weight, ttl, now } = arrival;
+        let Arrival { key, value, hash, weight, ttl, now, stored_at } = arrival;
         let old = self.table.find(hash, |node| node.key == key);
         let marks = if let Some(old) = old {
             self.table.node(old).marks.successor()
@@ -113,7 +114,7 @@ impl<'w, K: Hash + Eq, V> Shard<'w, K, V> {
 
         let (cache, index) = (self.cache, self.index);
         let pointee = cache.pointee.map(|address| address(&value));
-        let node = Node { key, value, stored_at: now, ttl, marks };
+        let node = Node { key, value, stored_at, ttl, marks };
         let garbage = self.removals.bin();
         let id = self.table.insert(node, pointee, old, garbage, |id| {
             if let Some(idle) = &cache.idle {

@@ -23,6 +23,8 @@ pub struct Answer<V> {
 pub enum Source {
     /// The local tier.
     Local,
+    /// The remote tier, perhaps after a wait for another instance's load.
+    Remote,
     /// Another caller's load, which this read waited for.
     Flight,
     /// This read's own loader.
@@ -32,12 +34,6 @@ pub enum Source {
 impl<V> Clone for Answer<V> {
     fn clone(&self) -> Self {
         Self { value: self.value.clone(), ..*self }
-    }
-}
-
-impl<V> Answer<V> {
-    pub(crate) fn just_loaded(value: Option<Arc<V>>, source: Source) -> Self {
-        Self { value, source, age: Duration::ZERO, stale: false }
     }
 }
 

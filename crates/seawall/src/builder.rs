@@ -9,12 +9,15 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::cache::{Cache, Key, Value};
+use crate::codec::{Codec, MessagePack};
 use crate::engine::Engine;
 use crate::error::{Error, refuse};
 use crate::flights::Flights;
 use crate::freshness::Freshness;
 use crate::local::Local;
 use crate::reclaim::Reclaimer;
+use crate::remote::format::key_text;
+use crate::remote::{Coding, Tier};
 use crate::stored::Stored;
 use crate::tags::Validity;
 use crate::wall::Seawall;
@@ -34,6 +37,10 @@ pub enum AllTiers {}
 #[derive(Debug)]
 pub enum LocalOnly {}
 
+/// Marks a [`CacheBuilder`] that has been given a [`Codec`].
+#[derive(Debug)]
+pub enum OwnCodec {}
+
 type Weigher<K, V> = Box<dyn Fn(&K, &V) -> usize + Send + Sync>;
 type Listener<K, V> = Box<dyn Fn(K, Arc<V>, Cause) + Send + Sync>;
 
@@ -45,6 +52,7 @@ pub struct CacheBuilder<K, V, Tiers = AllTiers> {
     settings: Settings,
     weigher: Option<Weigher<K, V>>,
     listener: Option<Listener<K, V>>,
+    codec: Option<Box<dyn Codec<V>>>,
     tiers: PhantomData<Tiers>,
 }
 
@@ -60,6 +68,10 @@ pub(crate) struct Settings {
     entries: Option<usize>,
     bytes: Option<usize>,
     origin: String,
+    version: u32,
+    remote_only: bool,
+    /// The codec's name, if the cache has a remote tier.
+    codec: Option<&'static str>,
 }
 
 impl<K: Key, V: Value> CacheBuilder<K, V> {
@@ -74,14 +86,35 @@ impl<K: Key, V: Value> CacheBuilder<K, V> {
             entries: None,
             bytes: None,
             origin: name.clone(),
+            version: 0,
+            remote_only: false,
+            codec: None,
         };
-        Self { wall, name, settings, weigher: None, listener: None, tiers: PhantomData }
+        Self {
+            wall,
+            name,
+            settings,
+            weigher: None,
+            listener: None,
+            codec: None,
+            tiers: PhantomData,
+        }
     }
 
     /// Keeps the cache in this process, so that its keys and values need no serde.
     pub fn local_only(self) -> CacheBuilder<K, V, LocalOnly> {
+        self.with_codec(None)
+    }
+
+    /// Writes values to the remote tier with `codec`, not with [`MessagePack`]. They then need
+    /// serde only if it does.
+    pub fn codec(self, codec: impl Codec<V>) -> CacheBuilder<K, V, OwnCodec> {
+        self.with_codec(Some(Box::new(codec)))
+    }
+
+    fn with_codec<Tiers>(self, codec: Option<Box<dyn Codec<V>>>) -> CacheBuilder<K, V, Tiers> {
         let Self { wall, name, settings, weigher, listener, .. } = self;
-        CacheBuilder { wall, name, settings, weigher, listener, tiers: PhantomData }
+        CacheBuilder { wall, name, settings, weigher, listener, codec, tiers: PhantomData }
     }
 
     /// Builds the cache, or returns the live one of this name if its settings are the same and
@@ -91,14 +124,22 @@ impl<K: Key, V: Value> CacheBuilder<K, V> {
         K: Serialize,
         V: Serialize + DeserializeOwned,
     {
-        self.finish()
+        self.codec(MessagePack).build()
+    }
+}
+
+impl<K: Key + Serialize, V: Value> CacheBuilder<K, V, OwnCodec> {
+    /// Builds the cache, as above.
+    pub fn build(mut self) -> Result<Cache<K, V>, Error> {
+        let coding = self.codec.take().map(|value| Coding { key: key_text::write, value });
+        self.finish(coding)
     }
 }
 
 impl<K: Key, V: Value> CacheBuilder<K, V, LocalOnly> {
     /// Builds the cache, as above.
     pub fn build(self) -> Result<Cache<K, V>, Error> {
-        self.finish()
+        self.finish(None)
     }
 }
 
@@ -179,23 +220,54 @@ impl<K: Key, V: Value, Tiers> CacheBuilder<K, V, Tiers> {
         self
     }
 
-    fn finish(self) -> Result<Cache<K, V>, Error> {
-        let Settings { entries, bytes, jitter, idle, origin, .. } = &self.settings;
+    /// Declares the version of the value's type. A remote entry of another version is a miss, so
+    /// raise it when old entries would decode to the wrong thing. The default is 0.
+    pub fn version(mut self, version: u32) -> Self {
+        self.settings.version = version;
+        self
+    }
+
+    /// Keeps nothing in this process: every read asks the remote tier.
+    pub fn remote_only(mut self) -> Self {
+        self.settings.remote_only = true;
+        self
+    }
+
+    fn finish(mut self, coding: Option<Coding<K, V>>) -> Result<Cache<K, V>, Error> {
+        let coding = coding.filter(|_| self.wall.remote().is_some());
+        self.settings.codec = coding.as_ref().map(|coding| coding.value.name());
+        let Settings { entries, bytes, jitter, idle, origin, remote_only, .. } = &self.settings;
+        let sets_local =
+            entries.is_some() || bytes.is_some() || idle.is_some() || self.listener.is_some();
+        let name_fits = coding.is_none()
+            || self.wall.remote().is_some_and(|remote| remote.has_room_for(&self.name));
         let faults = [
             (self.name.is_empty() || origin.is_empty(), "a cache and its origin need names"),
             (entries.is_some() && bytes.is_some(), "give `capacity` or `max_bytes`, not both"),
             (!(0.0..1.0).contains(jitter), "`jitter` is a fraction: at least 0, and less than 1"),
             (*idle == Some(Duration::ZERO), "an `idle` of zero would drop every entry unread"),
+            (
+                *remote_only && coding.is_none(),
+                "`remote_only` needs `Seawall::connect`, and no `local_only`",
+            ),
+            (
+                *remote_only && sets_local,
+                "`remote_only` leaves no use for `capacity`, `max_bytes`, `idle` or `on_removal`",
+            ),
+            (!name_fits, "with the namespace, the name takes over 160 bytes of a key; shorten one"),
         ];
         refuse("cache", &self.name, &faults)?;
 
         let (wall, name, settings) = (self.wall.clone(), self.name.clone(), self.settings.clone());
         let has_closure = self.weigher.is_some() || self.listener.is_some();
-        wall.register(&name, settings, has_closure, || self.engine()).map(Cache)
+        wall.register(&name, settings, has_closure, || self.engine(coding)).map(Cache)
     }
 
-    fn engine(self) -> Arc<Engine<K, V>> {
-        let Self { wall, name, settings, weigher, listener, .. } = self;
+    fn engine(self, coding: Option<Coding<K, V>>) -> Arc<Engine<K, V>> {
+        let Self { wall, name, mut settings, weigher, listener, .. } = self;
+        if settings.remote_only {
+            settings.entries = Some(0);
+        }
         let validity = Arc::new(Validity::new(wall.tags().clone()));
 
         let mut values = match settings.bytes.zip(weigher) {
@@ -237,8 +309,16 @@ impl<K: Key, V: Value, Tiers> CacheBuilder<K, V, Tiers> {
         let tables = [values.clone(), absent.clone()];
         let reclaimer = Arc::new(Reclaimer { tables, validity: validity.clone(), swept: 0.into() });
         wall.sweeper().add(Arc::<Reclaimer<K, V>>::downgrade(&reclaimer));
-        let local = Local { values, absent, validity, freshness, _reclaimer: reclaimer };
+        let remote = wall.remote().zip(coding).map(|(remote, coding)| {
+            let Settings { version, remote_only, .. } = settings;
+            Box::new(Tier::new(remote.clone(), &name, coding, version, &freshness, !remote_only))
+        });
+        let adopts = remote.is_none();
+        let local = Local { values, absent, validity, freshness, adopts, _reclaimer: reclaimer };
         let origin = wall.guard(&settings.origin);
-        Arc::new(Engine { local, flights: Flights::new(), origin, name, wall })
+        let engine =
+            Arc::new(Engine { local, remote, flights: Flights::new(), origin, name, wall });
+        engine.remote.iter().for_each(|tier| tier.follow(&engine));
+        engine
     }
 }

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::hash::Hash;
+use std::pin::Pin;
 use std::sync::Arc;
 
 use seawall_local::Lookup;
@@ -12,6 +13,7 @@ use crate::entries::Entries;
 use crate::entry::Entry;
 use crate::error::Error;
 use crate::local::Accept;
+use crate::read::Want;
 use crate::stats::Stats;
 
 /// What a cache's keys must be. Every type that fits has it.
@@ -83,10 +85,27 @@ impl<K: Key, V: Value> Cache<K, V> {
         Entries { engine: &self.0, keys, tags: None }
     }
 
-    /// The key's value if it is cached and fresh. Never loads.
+    /// The key's value if either tier has it fresh. Never loads, and never waits for a load.
     #[inline]
     pub async fn get<Q: Lookup<K> + ?Sized>(&self, key: &Q) -> Result<Option<Arc<V>>, Error> {
-        Ok(self.0.local.hit(key, Accept::Fresh, |stored, _| stored.value.clone()).flatten())
+        match self.0.local.hit(key, Accept::Fresh, |stored, _| stored.value.clone()) {
+            None if self.0.remote.is_some() => self.get_remote(key).await,
+            hit => Ok(hit.flatten()),
+        }
+    }
+
+    /// Boxed and out of line, so that the future of a hit is a few words.
+    #[inline(never)]
+    fn get_remote<Q: Lookup<K> + ?Sized>(
+        &self,
+        key: &Q,
+    ) -> Pin<Box<impl Future<Output = Result<Option<Arc<V>>, Error>>>> {
+        Box::pin(async move {
+            let mut wants = [Want::new(key, None)];
+            self.0.get(&mut wants).await?;
+            let [want] = wants;
+            Ok(want.answer().and_then(|answer| answer.value))
+        })
     }
 
     /// Lends `look` the key's value if it is in the local tier and fresh. This is the fastest
@@ -105,20 +124,61 @@ impl<K: Key, V: Value> Cache<K, V> {
     /// After a database write prefer [`invalidate`](Self::invalidate): two writers can commit in
     /// one order and reach the cache in the other.
     pub async fn set<Q: Lookup<K> + ?Sized>(&self, key: &Q, value: V) -> Result<(), Error> {
-        self.0.set(key, Loaded::new(value), None)
+        self.0.set_all(&[key], [(Loaded::new(value), None)]).await
+    }
+
+    /// Writes through: leases the key, runs `write` against the origin, and caches the row that it
+    /// returns. If another writer or an invalidation came between, or `write` fails or is
+    /// cancelled, the key is invalidated instead. So the cache never keeps the loser of two writes.
+    ///
+    /// Readers of the key wait for `write`, which must not read it through the cache. It runs
+    /// outside the origin's guard, and runs even if the remote tier is down: [`Error::Queued`]
+    /// means that it succeeded.
+    pub async fn update<Q, F, E>(
+        &self,
+        key: &Q,
+        write: impl FnOnce() -> F,
+    ) -> Result<Option<Arc<V>>, Error<E>>
+    where
+        Q: Lookup<K> + ?Sized,
+        F: Future<Output = Result<Option<V>, E>>,
+    {
+        self.0.update(key, None, false, async { write().await.map(Loaded::from) }).await
+    }
+
+    /// Replaces the key's fresh value, or its lack of one, by what `change` makes of it, atomically
+    /// across instances. `change` runs again if another write comes between. The entry keeps its
+    /// tags and gets a new TTL.
+    ///
+    /// A cache may lose any entry, so this suits what can start again, such as a rate counter.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> Result<(), seawall::Error> {
+    /// # let views: seawall::Cache<u64, u32> = seawall::Seawall::local().cache("views").build()?;
+    /// let count = views.modify(&42, |count| count.map_or(1, |count| count + 1)).await?;
+    /// assert_eq!(*count, 1);
+    /// # Ok(()) }
+    /// ```
+    pub async fn modify<Q: Lookup<K> + ?Sized>(
+        &self,
+        key: &Q,
+        change: impl FnMut(Option<&V>) -> V,
+    ) -> Result<Arc<V>, Error> {
+        self.0.modify(key, change).await
     }
 
     /// Declares the key's value wrong: no read that begins afterwards returns it, even as a stale
     /// value, and no load that is running can store it. Call it after a write commits.
+    ///
+    /// # Errors
+    /// [`Error::Queued`] if the remote tier is out of reach. This instance goes on trying.
     pub async fn invalidate<Q: Lookup<K> + ?Sized>(&self, key: &Q) -> Result<(), Error> {
-        self.0.invalidate(key);
-        Ok(())
+        self.0.invalidate_all(&[key]).await
     }
 
     /// Invalidates every key, in constant time. The memory is reclaimed in the background.
     pub async fn clear(&self) -> Result<(), Error> {
-        self.0.local.validity.clear();
-        Ok(())
+        self.0.clear().await
     }
 
     /// The name that the cache was built with.
@@ -135,6 +195,7 @@ impl<K: Key, V: Value> Cache<K, V> {
             stats.loads += tally.loads;
             stats.failures += tally.failures;
         });
+        self.0.remote.iter().for_each(|tier| tier.add_counts(&mut stats));
         // Every read looks among the values first, and some that miss there are hits after all.
         let (absent, values) = (self.0.local.absent.stats(), self.0.local.values.stats());
         let later_hits = stats.hits + absent.hits;

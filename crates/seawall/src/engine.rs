@@ -4,18 +4,22 @@
 use std::any::Any;
 use std::sync::Arc;
 
-use seawall_local::{Age, Lookup};
+use seawall_local::{Age, Lookup, Span};
 
 use crate::answer::{Answer, Loaded, Source};
 use crate::cache::{Key, Value};
 use crate::error::Error;
-use crate::flights::{Flight, Flights, Lead};
+use crate::fill::{Fill, Keep};
+use crate::flights::{Fence, Flight, Flights, Lead, Need};
+use crate::freshness::{Standing, back_off};
 use crate::gate::{Gate, Outcome, Waiter};
 use crate::load::{Load, bequeath};
-use crate::local::{Local, Standing};
+use crate::local::{Local, Values};
 use crate::origin::Guard;
-use crate::stored::{Fill, Stored};
-use crate::tags::{Inherited, MOST_TAGS, TagSet, Tags};
+use crate::remote::Tier;
+use crate::stats::Tally;
+use crate::stored::Stored;
+use crate::tags::{Inherited, TagSet, Tags};
 use crate::wall::Seawall;
 
 /// Callers past this many on one key get `Error::Overloaded`.
@@ -23,6 +27,7 @@ const MOST_WAITERS: usize = 100_000;
 
 pub(crate) struct Engine<K, V> {
     pub local: Local<K, V>,
+    pub remote: Option<Box<Tier<K, V>>>,
     pub flights: Flights<K, V>,
     pub origin: Arc<Guard>,
     pub name: String,
@@ -33,6 +38,8 @@ pub(crate) struct Engine<K, V> {
 pub(crate) enum Step<'e, K, V> {
     Begin,
     Lead(Lead<'e, K, V>),
+    /// It leads the flight, and waits for the instance that holds the lease.
+    Follow(Lead<'e, K, V>),
     Wait(Waiter<V>),
     Done(Answer<V>),
 }
@@ -44,8 +51,14 @@ pub(crate) struct Round<'r> {
     /// Whether it has borrowed that load's permit.
     pub has_permit: bool,
     pub load: Option<Arc<Load>>,
-    /// Whether it leads a key with nothing to serve, and so must queue at a full bulkhead.
-    pub needed: bool,
+}
+
+/// When a read began.
+#[derive(Clone, Copy)]
+pub(crate) struct Began {
+    pub sequence: u64,
+    /// Zero without a remote tier.
+    pub time: u64,
 }
 
 /// What all the keys of a finished load have in common.
@@ -53,6 +66,13 @@ pub(crate) struct Landing {
     pub stamp: u64,
     pub took: u64,
     pub inherited: Option<Arc<Inherited>>,
+}
+
+impl Landing {
+    /// Of a value that was given, not loaded.
+    pub fn at(stamp: u64) -> Self {
+        Self { stamp, took: 0, inherited: None }
+    }
 }
 
 impl<K: Key, V: Value> Engine<K, V> {
@@ -71,18 +91,20 @@ impl<K: Key, V: Value> Engine<K, V> {
         self.local.values.batch(|values| {
             let mut fence = self.flights.lock(key);
             let mut flight = fence.flight(key);
-            if let Some(outdated) = flight.take_if(|flight| self.is_outdated(flight)) {
+            if let Some(outdated) =
+                flight.take_if(|flight| flight.yields || self.is_outdated(flight))
+            {
                 outdated.void = true;
             }
 
-            let mut needed = true;
+            let mut need = Need::Value;
             let served = self.local.find(values, key, declared, |stored, age| {
                 let serve = match self.local.standing(stored, age) {
                     Standing::Settled => true,
                     Standing::Due => flight.is_some(),
                     Standing::Spare => return None,
                 };
-                needed = false;
+                need = Need::Refresh;
                 serve.then(|| self.local.serve(stored, age))
             });
             if let Some(answer) = served.flatten() {
@@ -97,17 +119,42 @@ impl<K: Key, V: Value> Engine<K, V> {
                 return Ok(Step::Wait(waiter));
             }
 
-            round.needed |= needed;
-            let load = round.load.get_or_insert_with(|| {
-                Load::new(self.tags(), &self.origin, round.parent.cloned(), round.has_permit)
-            });
-            let tags = declared.map(|names| self.tags().set(names, load.stamp));
-            Ok(Step::Lead(fence.start(key.to_key(), load.clone(), tags)))
+            let (load, tags) = self.enlist(declared, round);
+            Ok(Step::Lead(fence.start(key.to_key(), load, tags, need)))
         })
     }
 
+    /// The round's load, and the declared tags as they stand at its start.
+    #[inline]
+    fn enlist(
+        &self,
+        declared: Option<&[String]>,
+        round: &mut Round<'_>,
+    ) -> (Arc<Load>, Option<TagSet>) {
+        let load = round.load.get_or_insert_with(|| {
+            Load::new(self.tags(), Some(&self.origin), round.parent.cloned(), round.has_permit)
+        });
+        (load.clone(), declared.map(|names| self.tags().set(names, load.stamp)))
+    }
+
+    /// Moves a flight that has been following a lease to this round's load, waiters and all.
+    pub fn resume<'e>(
+        &self,
+        lead: Lead<'e, K, V>,
+        declared: Option<&[String]>,
+        round: &mut Round<'_>,
+    ) -> Step<'e, K, V> {
+        let resumed = lead.with(|flight| {
+            if !flight.void {
+                (flight.load, flight.tags) = self.enlist(declared, round);
+            }
+            !flight.void
+        });
+        if resumed { Step::Lead(lead) } else { Step::Begin }
+    }
+
     /// Whether a tag or `clear` has already doomed what the flight will bring.
-    fn is_outdated(&self, flight: &Flight<K, V>) -> bool {
+    pub fn is_outdated(&self, flight: &Flight<K, V>) -> bool {
         let sequence = self.tags().sequence();
         flight.load.stamp != sequence
             && (!self.local.validity.holds(flight.load.stamp, flight.tags.as_ref())
@@ -139,42 +186,90 @@ impl<K: Key, V: Value> Engine<K, V> {
         Ok(Some(gate.join()))
     }
 
-    /// Ends a flight with its value, which is stored unless an invalidation came first.
+    /// Makes an entry of what a loader gave.
     #[inline]
-    pub fn land(&self, lead: Lead<'_, K, V>, loaded: Loaded<V>, landing: &Landing) -> Answer<V> {
+    pub fn fill(&self, declared: Option<TagSet>, loaded: Loaded<V>, landing: &Landing) -> Fill<V> {
         let Loaded { value, ttl, tags: added } = loaded;
         let Landing { stamp, took, inherited } = landing;
         let added = (!added.is_empty()).then(|| self.tags().set(&added, *stamp));
+        Fill {
+            life: self.local.freshness.life(value.is_none(), ttl, *took),
+            value,
+            declared: declared.is_some(),
+            tags: union(declared, added, inherited),
+            stamp: *stamp,
+            age: 0,
+            stale: false,
+            trusted_until: u64::MAX,
+            keep: Keep::Followed,
+        }
+    }
 
+    /// Ends a flight with what its loader gave.
+    #[inline]
+    pub fn land(&self, lead: Lead<'_, K, V>, loaded: Loaded<V>, landing: &Landing) -> Answer<V> {
+        let count = |tally: &mut Tally| tally.loads += 1;
+        self.deliver(lead, Source::Origin, count, |declared| self.fill(declared, loaded, landing)).0
+    }
+
+    /// Ends a flight with a fill, which is made from the flight's declared tags. It is stored
+    /// unless an invalidation came first; returns whether none did.
+    #[inline]
+    pub fn deliver(
+        &self,
+        lead: Lead<'_, K, V>,
+        source: Source,
+        count: impl FnOnce(&mut Tally),
+        fill: impl FnOnce(Option<TagSet>) -> Fill<V>,
+    ) -> (Answer<V>, bool) {
         self.local.values.batch(|values| {
             let (mut fence, flight) = lead.land();
-            let declared = flight.tags.is_some();
-            let tags = union(flight.tags, added, inherited);
-            bequeath(self.tags(), tags.as_deref());
-            let fill =
-                Fill { value: value.clone(), tags, declared, stamp: *stamp, ttl, took: *took };
+            let fill = fill(flight.tags);
+            bequeath(self.tags(), fill.tags.as_ref(), || fill.trusted_until);
+            // It also keeps a value that is not stored from being dropped under the fence.
+            let answer = fill.answer(source);
             // Opened on the way out, also if the weigher panics.
             let _opening =
                 flight.gate.map(|gate| Opening(gate, Some(Outcome::Loaded(fill.clone()))));
 
-            fence.tally().loads += 1;
-            if !flight.void && self.local.validity.holds(fill.stamp, fill.tags.as_deref()) {
+            count(fence.tally());
+            let holds = !flight.void && self.local.validity.holds(fill.stamp, fill.tags.as_ref());
+            if holds {
                 self.local.put(values, flight.key, fill);
             }
             drop(fence);
-        });
-        Answer::just_loaded(value, Source::Origin)
+            (answer, holds)
+        })
     }
 
     /// Ends a flight with an `Error`, and leaves the origin alone for a while if the key still
     /// has something to serve.
     pub fn fail(&self, lead: Lead<'_, K, V>, error: Arc<dyn Any + Send + Sync>) {
+        self.call_off(lead, Outcome::Failed(error), |tally| tally.failures += 1, back_off);
+    }
+
+    /// Ends a refresh that another instance is already making.
+    pub fn defer(&self, lead: Lead<'_, K, V>) {
+        let put_off = |age, ttl| self.local.freshness.put_off(age, ttl);
+        self.call_off(lead, Outcome::Abandoned, |_| (), put_off);
+    }
+
+    /// `due` is when to refresh the key's entry next, given its age and TTL.
+    fn call_off(
+        &self,
+        lead: Lead<'_, K, V>,
+        outcome: Outcome<V>,
+        count: impl FnOnce(&mut Tally),
+        due: impl FnOnce(Span, Span) -> Span,
+    ) {
         self.local.values.batch(|values| {
             let (mut fence, flight) = lead.land();
-            let _opening = flight.gate.map(|gate| Opening(gate, Some(Outcome::Failed(error))));
-            fence.tally().failures += 1;
+            let _opening = flight.gate.map(|gate| Opening(gate, Some(outcome)));
+            count(fence.tally());
             if !flight.void {
-                self.local.find(values, &flight.key, None, |stored, age| stored.back_off(age));
+                self.local.find(values, &flight.key, None, |stored, age| {
+                    stored.due.set(due(age.exact().into(), stored.ttl()));
+                });
             }
             drop(fence);
         });
@@ -196,14 +291,16 @@ impl<K: Key, V: Value> Engine<K, V> {
         })
     }
 
-    /// A waiter's answer from its flight's value. `None` if a tag or `clear` may have invalidated
-    /// it before the read `began`: a flight can learn of a tag after the waiter has joined.
-    pub fn share(&self, fill: &Fill<V>, began: u64, declares: bool) -> Option<Answer<V>> {
-        let tags = fill.tags.as_deref();
-        let holds = (fill.declared || !declares) && self.local.validity.holds(fill.stamp, tags);
-        (fill.stamp >= began || holds).then(|| {
-            bequeath(self.tags(), tags);
-            Answer::just_loaded(fill.value.clone(), Source::Flight)
+    /// A waiter's answer from its flight's value. `None` if it may have been invalidated before the
+    /// read `began`: a flight can learn of a tag after the waiter has joined, or be out of touch
+    /// with the other instances.
+    pub fn share(&self, fill: &Fill<V>, began: Began, declares: bool) -> Option<Answer<V>> {
+        let (tags, has_its_tags) = (fill.tags.as_ref(), fill.declared || !declares);
+        let holds = has_its_tags && self.local.validity.holds(fill.stamp, tags);
+        let is_newer = fill.stamp >= began.sequence && (has_its_tags || self.local.adopts);
+        ((is_newer || holds) && began.time < fill.trusted_until).then(|| {
+            bequeath(self.tags(), tags, || fill.trusted_until);
+            fill.answer(Source::Flight)
         })
     }
 
@@ -224,44 +321,66 @@ impl<K: Key, V: Value> Engine<K, V> {
         }
     }
 
-    pub fn set<Q: Lookup<K> + ?Sized>(
+    /// `set` without a remote tier, if the local one is as `expected`.
+    pub fn put_if<Q: Lookup<K> + ?Sized>(
         &self,
         key: &Q,
         loaded: Loaded<V>,
-        declared: Option<Vec<String>>,
-    ) -> Result<(), Error> {
-        let Loaded { value, ttl, tags: added } = loaded;
-        if added.len() + declared.as_ref().map_or(0, Vec::len) > MOST_TAGS {
-            self.invalidate(key);
-            return Err(Error::TooManyTags);
-        }
+        declared: Option<&[String]>,
+        expected: impl FnOnce(&Values<'_, K, V>) -> bool,
+    ) -> bool {
+        // So that a value that is not stored is dropped outside the fence.
+        let _value = loaded.value.clone();
         let stamp = self.tags().sequence();
-        let resolve = |names: &Vec<String>| self.tags().set(names, stamp);
-        let tags = union(
-            declared.as_ref().map(resolve),
-            (!added.is_empty()).then(|| resolve(&added)),
-            &None,
-        );
-        // A clone, so that a value that is not stored is dropped outside the fence.
-        let mut fill =
-            Fill { value: value.clone(), tags, declared: declared.is_some(), stamp, ttl, took: 0 };
+        let declared = declared.map(|names| self.tags().set(names, stamp));
+        let mut fill = self.fill(declared, loaded, &Landing::at(stamp));
         self.local.values.batch(|values| {
             let mut fence = self.flights.lock(key);
-            // Given no tags, it keeps those of the entry that it replaces, or else of the flight.
-            if fill.tags.is_none() {
-                let flight = fence.flight(key).filter(|flight| !self.is_outdated(flight));
-                fill.tags = flight.and_then(|flight| flight.tags.clone()).map(Box::new);
-                fill.declared = fill.tags.is_some();
-                self.local.find(values, key, None, |old: &Stored<V>, _| {
-                    if let Some(tags) = old.tags() {
-                        (fill.tags, fill.declared) = (Some(tags.clone().into()), old.is_declared());
-                    }
-                });
+            if !expected(values) {
+                return false;
+            }
+            if fill.tags.is_none()
+                && let Some((tags, declared)) = self.current_tags(values, &mut fence, key)
+            {
+                (fill.tags, fill.declared) = (Some(tags), declared);
             }
             fence.void(key);
             self.local.put(values, key.to_key(), fill);
-        });
-        Ok(())
+            true
+        })
+    }
+
+    /// Invalidates the key, and starts the flight that will bring its new value. Also returns the
+    /// tags that it had.
+    pub fn usurp<Q: Lookup<K> + ?Sized>(
+        &self,
+        key: &Q,
+        load: &Arc<Load>,
+        declared: Option<&[String]>,
+    ) -> (Lead<'_, K, V>, Option<(TagSet, bool)>) {
+        self.local.values.batch(|values| {
+            let mut fence = self.flights.lock(key);
+            let had = self.current_tags(values, &mut fence, key);
+            fence.void(key);
+            self.local.remove(values, key);
+            let tags = declared.map(|names| self.tags().set(names, load.stamp));
+            let tags = tags.or_else(|| had.clone().filter(|had| had.1).map(|had| had.0));
+            (fence.start(key.to_key(), load.clone(), tags, Need::Value), had)
+        })
+    }
+
+    /// The tags of the key's entry, or else of its flight, and whether they were declared.
+    fn current_tags<Q: Lookup<K> + ?Sized>(
+        &self,
+        values: &Values<'_, K, V>,
+        fence: &mut Fence<'_, K, V>,
+        key: &Q,
+    ) -> Option<(TagSet, bool)> {
+        let of_entry = |old: &Stored<V>, _: Age<'_>| Some((old.tags()?.clone(), old.is_declared()));
+        self.local.find(values, key, None, of_entry).flatten().or_else(|| {
+            let flight = fence.flight(key).filter(|flight| !self.is_outdated(flight))?;
+            Some((flight.tags.clone()?, true))
+        })
     }
 
     pub fn invalidate<Q: Lookup<K> + ?Sized>(&self, key: &Q) {
@@ -278,12 +397,12 @@ fn union(
     declared: Option<TagSet>,
     added: Option<TagSet>,
     inherited: &Option<Arc<Inherited>>,
-) -> Option<Box<TagSet>> {
+) -> Option<TagSet> {
     if declared.is_none() && added.is_none() && inherited.is_none() {
         return None;
     }
     let own = declared.into_iter().chain(added).flat_map(|set| set.own).collect();
-    Some(Box::new(TagSet { own, inherited: inherited.clone() }))
+    Some(TagSet { own, inherited: inherited.clone() })
 }
 
 /// Opens a gate when dropped.

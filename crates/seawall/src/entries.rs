@@ -1,4 +1,4 @@
-//! Reading many keys with one load.
+//! Many keys at once.
 
 use std::fmt;
 use std::sync::Arc;
@@ -50,7 +50,7 @@ where
         I: IntoIterator<Item = (K, V)>,
         E: Send + Sync + 'static,
     {
-        self.gather(loader, |stored, _| stored.value.clone(), |answer| answer.value).await
+        self.gather(loader, false, |stored, _| stored.value.clone(), |answer| answer.value).await
     }
 
     /// Like [`or_load`](Self::or_load), with the additions of [`Entry::read`](crate::Entry::read).
@@ -64,26 +64,40 @@ where
         L: Into<Loaded<V>>,
         E: Send + Sync + 'static,
     {
-        self.gather(loader, Stored::answer, |answer| answer).await
+        self.gather(loader, true, Stored::answer, |answer| answer).await
     }
 
-    async fn gather<F, I, L, E, R>(
-        self,
-        mut loader: impl FnMut(Vec<K>) -> F,
+    /// As [`Cache::get`](crate::Cache::get) for each key, in one round trip per node.
+    pub async fn get(self) -> Result<Vec<Option<Arc<V>>>, Error> {
+        let (slots, mut wants) = self.sort(Accept::Fresh, |stored, _| stored.value.clone());
+        self.engine.get(&mut wants).await?;
+        let found: Vec<_> = wants.into_iter().map(|want| want.answer()?.value).collect();
+        Ok(slots.into_iter().map(|slot| slot.or_else(|at| found[at].clone())).collect())
+    }
+
+    /// As [`Entry::set`](crate::Entry::set) for each key, given its value in the keys' order. It
+    /// takes as many round trips as a single `set`.
+    pub async fn set(self, values: impl IntoIterator<Item: Into<Loaded<V>>>) -> Result<(), Error> {
+        let mut declared = self.keys.iter().map(|key| self.tags.as_ref().map(|tags| tags(key)));
+        let values: Vec<_> =
+            values.into_iter().map(|value| (value.into(), declared.next().flatten())).collect();
+        self.engine.set_all(&Vec::from_iter(self.keys), values).await
+    }
+
+    /// As [`Cache::invalidate`](crate::Cache::invalidate) for each key, in one round trip per node.
+    pub async fn invalidate(self) -> Result<(), Error> {
+        self.engine.invalidate_all(&Vec::from_iter(self.keys)).await
+    }
+
+    /// Takes the local hits, and makes a want of each other key. One given twice is wanted once.
+    #[allow(clippy::type_complexity)]
+    fn sort<R>(
+        &self,
+        accept: Accept,
         from_hit: impl Fn(&Stored<V>, Age<'_>) -> R,
-        from_answer: impl Fn(Answer<V>) -> R,
-    ) -> Result<Vec<R>, Error<E>>
-    where
-        F: Future<Output = Result<I, E>>,
-        I: IntoIterator<Item = (K, L)>,
-        L: Into<Loaded<V>>,
-        E: Send + Sync + 'static,
-    {
-        let accept = Accept::Settled { declares: self.tags.is_some() };
+    ) -> (Vec<Slot<R>>, Vec<Want<'a, Q, K, V>>) {
         let mut slots = Vec::with_capacity(self.keys.len());
-        let mut wants = Vec::new();
-        // A key that is asked for twice is wanted once.
-        let mut wanted = HashMap::default();
+        let (mut wants, mut wanted) = (Vec::new(), HashMap::default());
         for key in self.keys {
             slots.push(match self.engine.local.hit(key, accept, &from_hit) {
                 Some(hit) => Slot::Hit(hit),
@@ -93,22 +107,38 @@ where
                 })),
             });
         }
+        (slots, wants)
+    }
 
+    async fn gather<F, I, L, E, R>(
+        self,
+        mut loader: impl FnMut(Vec<K>) -> F,
+        learns: bool,
+        from_hit: impl Fn(&Stored<V>, Age<'_>) -> R,
+        from_answer: impl Fn(Answer<V>) -> R,
+    ) -> Result<Vec<R>, Error<E>>
+    where
+        F: Future<Output = Result<I, E>>,
+        I: IntoIterator<Item = (K, L)>,
+        L: Into<Loaded<V>>,
+        E: Send + Sync + 'static,
+    {
+        let (slots, mut wants) =
+            self.sort(Accept::Settled { declares: self.tags.is_some() }, from_hit);
         if !wants.is_empty() {
             let load_led = |wants: &[Want<'a, Q, K, V>]| {
                 let led = wants.iter().filter(|want| want.is_led());
                 let keys: Vec<K> = led.map(|want| want.key.to_key()).collect();
                 loader(keys.clone()).map_ok(|rows| in_order(keys, rows))
             };
-            Box::pin(self.engine.read(&mut wants, load_led)).await?;
+            Box::pin(self.engine.read(&mut wants, learns, load_led)).await?;
         }
 
         let answers: Vec<_> = wants.into_iter().map(Want::into_answer).collect();
-        let answer = |slot| match slot {
-            Slot::Hit(hit) => hit,
-            Slot::Want(at) => from_answer(answers[at].clone()),
-        };
-        Ok(slots.into_iter().map(answer).collect())
+        Ok(slots
+            .into_iter()
+            .map(|slot| slot.or_else(|at| from_answer(answers[at].clone())))
+            .collect())
     }
 }
 
@@ -116,6 +146,15 @@ enum Slot<R> {
     Hit(R),
     /// An index into the wants.
     Want(usize),
+}
+
+impl<R> Slot<R> {
+    fn or_else(self, answer: impl FnOnce(usize) -> R) -> R {
+        match self {
+            Self::Hit(hit) => hit,
+            Self::Want(at) => answer(at),
+        }
+    }
 }
 
 /// The row for each key, or its absence.

@@ -51,7 +51,7 @@ where
         async move {
             match self.engine.local.hit(self.key, self.accept(), |stored, _| stored.value.clone()) {
                 Some(value) => Ok(value),
-                None => Ok(self.miss(loader).await?.value),
+                None => Ok(self.miss(loader, false).await?.value),
             }
         }
     }
@@ -77,14 +77,28 @@ where
     {
         match self.engine.local.hit(self.key, self.accept(), Stored::answer) {
             Some(answer) => Ok(answer),
-            None => self.miss(loader).await,
+            None => self.miss(loader, true).await,
         }
     }
 
     /// As [`Cache::set`](crate::Cache::set), with the declared tags. A [`Loaded`] can also give a
     /// TTL, or mark the key absent.
     pub async fn set(self, value: impl Into<Loaded<V>>) -> Result<(), Error> {
-        self.engine.set(self.key, value.into(), self.tags.map(|tags| tags()))
+        self.engine.set_all(&[self.key], [(value.into(), self.tags.map(|tags| tags()))]).await
+    }
+
+    /// As [`Cache::update`](crate::Cache::update), with the declared tags. `write` may return a
+    /// [`Loaded`].
+    pub async fn update<F, L, E>(
+        self,
+        write: impl FnOnce() -> F,
+    ) -> Result<Option<Arc<V>>, Error<E>>
+    where
+        F: Future<Output = Result<L, E>>,
+        L: Into<Loaded<V>>,
+    {
+        let write = async { write().await.map(L::into) };
+        self.engine.update(self.key, self.tags.map(|tags| tags()), true, write).await
     }
 
     #[inline]
@@ -97,6 +111,7 @@ where
     fn miss<F, L, E>(
         self,
         loader: impl FnOnce() -> F,
+        learns: bool,
     ) -> Pin<Box<impl Future<Output = Result<Answer<V>, Error<E>>>>>
     where
         F: Future<Output = Result<L, E>>,
@@ -110,7 +125,7 @@ where
                 let loader = loader.take().expect("a read loads each key at most once");
                 loader().map_ok(|loaded| [loaded.into()])
             };
-            self.engine.read(&mut wants, load_once).await?;
+            self.engine.read(&mut wants, learns, load_once).await?;
             let [want] = wants;
             Ok(want.into_answer())
         })

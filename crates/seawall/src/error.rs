@@ -34,7 +34,27 @@ pub enum Error<E = Infallible> {
     /// reached. An instance without a remote tier never returns this.
     #[error("the invalidation holds in this instance and is queued for the remote tier")]
     Queued,
-    /// A cache or an origin cannot be built as asked.
+    /// A write has invalidated the old value everywhere, but the remote tier does not hold the new
+    /// one, for this reason.
+    #[error("the value was not stored in the remote tier: {0}")]
+    NotStored(String),
+    /// The read waited for a load in another instance, and that load failed or timed out.
+    #[error("the load failed in another instance, whose caller has the cause; retry")]
+    FailedElsewhere,
+    /// [`modify`](crate::Cache::modify) or [`purge_tag`](crate::Seawall::purge_tag) needed the
+    /// remote tier, and may or may not have taken effect. No read returns this.
+    #[error("the remote tier is unavailable: {0}")]
+    Unavailable(String),
+    /// Other writers kept changing the key under [`modify`](crate::Cache::modify).
+    #[error("the key kept changing, and was not modified; retry, or spread the writes over keys")]
+    Contended,
+    /// From [`shutdown`](crate::Seawall::shutdown): the remote keys that are still to be deleted.
+    #[error("{} invalidations have not reached the remote tier; retry once it is up", .0.len())]
+    Unapplied(Vec<String>),
+    /// A key cannot be encoded, or a batch has not one value for each key.
+    #[error("{0}")]
+    Invalid(String),
+    /// An instance, a cache or an origin cannot be built as asked.
     #[error("{0}")]
     Config(String),
 }
@@ -63,6 +83,12 @@ impl<E> Error<E> {
             Self::Cycle => Error::Cycle,
             Self::TooManyTags => Error::TooManyTags,
             Self::Queued => Error::Queued,
+            Self::NotStored(reason) => Error::NotStored(reason.clone()),
+            Self::FailedElsewhere => Error::FailedElsewhere,
+            Self::Unavailable(reason) => Error::Unavailable(reason.clone()),
+            Self::Contended => Error::Contended,
+            Self::Unapplied(keys) => Error::Unapplied(keys.clone()),
+            Self::Invalid(message) => Error::Invalid(message.clone()),
             Self::Config(message) => Error::Config(message.clone()),
         }
     }

@@ -29,6 +29,8 @@ pub(crate) struct Flight<K, V> {
     /// A void flight takes no more waiters and fills nothing. It stays only to answer the callers
     /// it already has, whose reads began before it was voided.
     pub void: bool,
+    /// It only copies from the remote tier, so a read that would load takes the key from it.
+    pub yields: bool,
     /// Made for the first waiter. Most flights have none.
     pub gate: Option<Arc<Gate<V>>>,
     hash: u64,
@@ -94,12 +96,19 @@ impl<'f, K, V> Fence<'f, K, V> {
 
     /// Starts a flight for a key that has none.
     #[inline]
-    pub fn start(&mut self, key: K, load: Arc<Load>, tags: Option<TagSet>) -> Lead<'f, K, V> {
+    pub fn start(
+        &mut self,
+        key: K,
+        load: Arc<Load>,
+        tags: Option<TagSet>,
+        need: Need,
+    ) -> Lead<'f, K, V> {
         self.shard.last_id += 1;
         let (hash, id) = (self.hash, self.shard.last_id);
-        let flight = Flight { key, load, tags, void: false, gate: None, hash, id };
+        let yields = need == Need::Copy;
+        let flight = Flight { key, load, tags, void: false, yields, gate: None, hash, id };
         self.shard.flights.insert_unique(hash, flight, |flight| flight.hash);
-        Lead { flights: self.flights, hash, id }
+        Lead { flights: self.flights, hash, id, need }
     }
 
     #[inline]
@@ -108,14 +117,33 @@ impl<'f, K, V> Fence<'f, K, V> {
     }
 }
 
+/// What a flight is for.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Need {
+    /// A value, where the local tier has none to serve.
+    Value,
+    /// A newer value than the one that the local tier is serving.
+    Refresh,
+    /// Whatever the remote tier has.
+    Copy,
+}
+
 /// The right to fill a key. Dropping it hands the key to a waiter.
 pub(crate) struct Lead<'f, K, V> {
     flights: &'f Flights<K, V>,
     hash: u64,
     id: u64,
+    pub need: Need,
 }
 
 impl<'f, K, V> Lead<'f, K, V> {
+    /// Lends `change` the flight, under its fence.
+    pub fn with<R>(&self, change: impl FnOnce(&mut Flight<K, V>) -> R) -> R {
+        let mut fence = self.flights.lock_hash(self.hash);
+        let flight = fence.shard.flights.find_mut(self.hash, |flight| flight.id == self.id);
+        change(flight.expect("only its lead removes a flight"))
+    }
+
     /// Ends the flight. The caller fills before it lets go of the fence, so that no read finds
     /// neither the flight nor its value, and then opens the gate.
     #[inline]

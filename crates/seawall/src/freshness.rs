@@ -10,7 +10,7 @@ use std::time::Duration;
 use seawall_local::Span;
 
 /// A refresh is due this far into the TTL, or sooner if loads are slow, but not before half.
-const DUE: f32 = 0.8;
+pub(crate) const DUE: f32 = 0.8;
 const DUE_AT_SOONEST: f32 = 0.5;
 /// How many times the last load's duration a refresh is given to finish.
 const LOAD_MARGIN: f32 = 3.0;
@@ -27,7 +27,19 @@ pub(crate) struct Freshness {
     pub if_error: Span,
 }
 
-/// The timetable of a new entry.
+/// What a read may do with a valid entry.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Standing {
+    /// Serve it and leave the origin alone.
+    Settled,
+    /// Serve it if someone else is refreshing it.
+    Due,
+    /// Serve it only if the load fails.
+    Spare,
+}
+
+/// The timetable of an entry.
+#[derive(Clone, Copy)]
 pub(crate) struct Life {
     pub due: Span,
     pub ttl: Span,
@@ -42,17 +54,43 @@ impl Freshness {
         let ttl = own_ttl.map_or(if absent { self.absent_ttl } else { self.ttl }, Span::from);
         let ttl = ttl.as_nanos() * (1.0 - self.jitter * fastrand::f32());
         let due = (ttl - LOAD_MARGIN * took as f32).clamp(ttl * DUE_AT_SOONEST, ttl * DUE);
+        self.timetable(absent, Span::from_nanos(due), Span::from_nanos(ttl))
+    }
+
+    /// Adds the stale policies to a TTL.
+    #[inline]
+    pub fn timetable(&self, absent: bool, due: Span, ttl: Span) -> Life {
         let stale = self.while_revalidate.as_nanos().max(self.if_error.as_nanos());
-        let kept = if absent { ttl } else { ttl + stale };
-        Life {
-            due: Span::from_nanos(due),
-            ttl: Span::from_nanos(ttl),
-            kept: Span::from_nanos(kept),
+        let kept = if absent { ttl } else { Span::from_nanos(ttl.as_nanos() + stale) };
+        Life { due, ttl, kept }
+    }
+
+    /// The longest that an entry without a TTL of its own is kept.
+    pub fn longest(&self) -> Span {
+        let kept = self.timetable(false, self.ttl, self.ttl).kept;
+        if kept < self.absent_ttl { self.absent_ttl } else { kept }
+    }
+
+    /// The standing of an entry whose age `is_under` some spans and not others.
+    #[inline]
+    pub fn standing(&self, due: Span, ttl: Span, is_under: impl Fn(Span) -> bool) -> Standing {
+        if is_under(due) {
+            Standing::Settled
+        } else if is_under(self.usable(ttl)) {
+            Standing::Due
+        } else {
+            Standing::Spare
         }
     }
 
+    /// When to look again at an entry that another instance is refreshing.
+    pub fn put_off(&self, age: Span, ttl: Span) -> Span {
+        let pause = Span::from(SHORTEST_BACK_OFF).as_nanos();
+        Span::from_nanos(age.as_nanos() + pause).min(self.usable(ttl))
+    }
+
     /// Until when an entry may be served while it is being refreshed.
-    pub fn usable(&self, ttl: Span) -> Span {
+    fn usable(&self, ttl: Span) -> Span {
         Span::from_nanos(ttl.as_nanos() + self.while_revalidate.as_nanos())
     }
 }

@@ -7,7 +7,7 @@ use std::task::{Context, Poll, Waker};
 
 use seawall_local::sync::Mutex;
 
-use crate::stored::Fill;
+use crate::fill::Fill;
 
 /// How a flight ended.
 pub(crate) enum Outcome<V> {

@@ -27,10 +27,12 @@
 mod answer;
 mod builder;
 mod cache;
+pub mod codec;
 mod engine;
 mod entries;
 mod entry;
 mod error;
+mod fill;
 mod flights;
 mod freshness;
 mod gate;
@@ -41,21 +43,27 @@ mod loom_tests;
 mod origin;
 mod read;
 mod reclaim;
+mod remote;
 mod stats;
 mod stored;
 mod tags;
 mod wall;
+mod wall_builder;
+mod write;
 
 pub use answer::{Answer, Loaded, Source};
-pub use builder::{AllTiers, CacheBuilder, LocalOnly};
+pub use builder::{AllTiers, CacheBuilder, LocalOnly, OwnCodec};
 pub use cache::{Cache, Key, Value};
 pub use entries::Entries;
 pub use entry::Entry;
 pub use error::Error;
 pub use origin::{BreakerState, Origin, OriginBuilder, OriginStats};
+pub use remote::RemoteStatus;
 pub use seawall_local::{Cause, Lookup};
+pub use seawall_remote::{Fault, NodeStatus, Store, testing};
 pub use stats::Stats;
-pub use wall::{Seawall, SeawallBuilder};
+pub use wall::Seawall;
+pub use wall_builder::SeawallBuilder;
 
 /// Has the tests compile and run the examples in the manual.
 #[cfg(doctest)]

@@ -9,7 +9,7 @@ use seawall_local::sync::atomic::Ordering::{AcqRel, Acquire};
 use tokio::sync::{Notify, Semaphore};
 
 use crate::origin::Guard;
-use crate::tags::{Inherited, MOST_TAGS, Tag, TagSet, Tags, any_void};
+use crate::tags::{Carried, Inherited, MOST_TAGS, TagSet, Tags, any_void};
 
 tokio::task_local! {
     /// The load whose loader is being polled.
@@ -35,10 +35,11 @@ pub(crate) struct Load {
     inheritance: Mutex<Option<Box<Inheritance>>>,
 }
 
-/// Tags from nested reads, by address.
+/// Tags from nested reads, by address and remote version.
 #[derive(Default)]
 struct Inheritance {
-    tags: HashMap<usize, Arc<Tag>>,
+    tags: HashMap<(usize, u64), Carried>,
+    trusted_until: Option<u64>,
     /// Shared lists that are in `tags` already.
     merged: HashMap<usize, Arc<Inherited>>,
     /// The sequence when `tags` were last found free of void ones.
@@ -50,10 +51,10 @@ fn address<T>(of: &T) -> usize {
 }
 
 impl Load {
-    /// `admitted` says that it already has a permit.
+    /// `admitted` says that it already has a permit. With no `origin` it needs none, and lends none.
     pub fn new(
         tags: &Tags,
-        origin: &Guard,
+        origin: Option<&Guard>,
         parent: Option<Arc<Load>>,
         admitted: bool,
     ) -> Arc<Self> {
@@ -61,7 +62,7 @@ impl Load {
             stamp: tags.sequence(),
             parent,
             instance: address(tags),
-            origin: address(origin),
+            origin: origin.map_or(0, address),
             admission: AtomicU8::new(if admitted { ADMITTED } else { QUEUED }),
             overtaken: Notify::new(),
             loan: Semaphore::new(1),
@@ -119,7 +120,8 @@ impl Load {
     #[inline]
     pub fn take_inherited(&self) -> Option<Arc<Inherited>> {
         let inheritance = self.inheritance.lock().take().filter(|all| !all.tags.is_empty())?;
-        Some(Inherited::new(inheritance.tags.into_values().collect(), self.stamp))
+        let until = inheritance.trusted_until.unwrap_or(u64::MAX);
+        Some(Inherited::new(inheritance.tags.into_values().collect(), until, self.stamp))
     }
 
     /// Whether a tag that it has inherited so far is known to have been invalidated.
@@ -132,30 +134,34 @@ impl Load {
     }
 
     #[cold]
-    fn inherit(&self, instance: &Tags, set: &TagSet) {
+    fn inherit(&self, instance: &Tags, set: &TagSet, until: u64) {
         let heir = self.lineage().find(|load| load.instance == address(instance));
         let Some(mut inheritance) = heir.map(|heir| heir.inheritance.lock()) else { return };
-        let Inheritance { tags, merged, .. } = &mut **inheritance.get_or_insert_default();
+        let Inheritance { tags, merged, trusted_until, .. } =
+            &mut **inheritance.get_or_insert_default();
+        *trusted_until = Some(trusted_until.map_or(until, |earlier| earlier.min(until)));
         let is_new = |list: &&Arc<_>| merged.insert(address(&***list), Arc::clone(list)).is_none();
         let list = set.inherited.as_ref().filter(is_new).map_or(&[][..], |list| &list.tags);
-        for tag in set.own.iter().chain(list) {
+        for carried in set.own.iter().chain(list) {
             // One over the limit is enough for the load to be refused.
             if tags.len() <= MOST_TAGS {
-                tags.entry(address(&**tag)).or_insert_with(|| tag.clone());
+                tags.entry((address(&*carried.tag), carried.version))
+                    .or_insert_with(|| carried.clone());
             }
         }
     }
 }
 
-/// Passes the tags of something that was just read to the load that read it, if any did.
+/// Passes the tags of something that was just read to the load that read it, if any did. `until`
+/// says how long it is trusted.
 #[inline]
-pub(crate) fn bequeath(instance: &Tags, set: Option<&TagSet>) {
+pub(crate) fn bequeath(instance: &Tags, set: Option<&TagSet>, until: impl FnOnce() -> u64) {
     if let Some(set) = set {
-        bequeath_to_current(instance, set);
+        bequeath_to_current(instance, set, until);
     }
 }
 
 #[inline(never)]
-fn bequeath_to_current(instance: &Tags, set: &TagSet) {
-    let _ = CURRENT.try_with(|load| load.inherit(instance, set));
+fn bequeath_to_current(instance: &Tags, set: &TagSet, until: impl FnOnce() -> u64) {
+    let _ = CURRENT.try_with(|load| load.inherit(instance, set, until()));
 }

@@ -7,10 +7,11 @@ use seawall_local::{Age, Batch, Cache, Lookup, Span};
 
 use crate::answer::Answer;
 use crate::cache::{Key, Value};
-use crate::freshness::Freshness;
+use crate::fill::{Fill, Keep};
+use crate::freshness::{Freshness, Standing};
 use crate::load::bequeath;
 use crate::reclaim::Reclaimer;
-use crate::stored::{Fill, Stored};
+use crate::stored::Stored;
 use crate::tags::Validity;
 
 /// What a read will take from the local tier without further ado.
@@ -22,14 +23,22 @@ pub(crate) enum Accept {
     Settled { declares: bool },
 }
 
-/// What a read may do with a valid entry.
-pub(crate) enum Standing {
-    /// Serve it and leave the origin alone.
-    Settled,
-    /// Serve it if someone else is refreshing it.
-    Due,
-    /// Serve it only if the load fails.
-    Spare,
+impl Accept {
+    /// The age from which `stored` is no longer taken, given its TTL.
+    #[inline(always)]
+    fn limit<V>(self, stored: &Stored<V>, ttl: Span) -> Span {
+        match self {
+            Self::Fresh => ttl,
+            Self::Settled { .. } => stored.due.get().min(ttl),
+        }
+    }
+}
+
+/// Judges by the precise clock, and by the entry's proof, what the coarse clock could not pass.
+#[cold]
+#[inline(never)]
+fn is_good_after_all<V>(stored: &Stored<V>, age: Age<'_>, accept: Accept, horizon: u64) -> bool {
+    age.is_under(accept.limit(stored, stored.ttl())) && stored.is_trusted(age, horizon)
 }
 
 pub(crate) type Values<'p, K, V> = Batch<'p, K, Stored<V>>;
@@ -39,6 +48,9 @@ pub(crate) struct Local<K, V> {
     pub absent: Cache<K, Stored<V>>,
     pub validity: Arc<Validity>,
     pub freshness: Freshness,
+    /// Whether an entry without tags takes those that a read declares. One that has been in the
+    /// remote tier cannot: nothing says whether they were invalidated since it was loaded.
+    pub adopts: bool,
     pub _reclaimer: Arc<Reclaimer<K, V>>,
 }
 
@@ -73,13 +85,14 @@ impl<K: Key, V: Value> Local<K, V> {
         accept: Accept,
         take: impl FnOnce(&Stored<V>, Age<'_>) -> R,
     ) -> Option<R> {
+        let horizon = self.validity.horizon();
         table.read(key, |stored, age| {
-            let (limit, declares) = match accept {
-                Accept::Fresh => (stored.ttl, false),
-                Accept::Settled { declares } => (stored.due().min(stored.ttl), declares),
-            };
-            (age.is_under(limit) && stored.holds(&self.validity, declares)).then(|| {
-                bequeath(&self.validity.tags, stored.tags());
+            let declares = matches!(accept, Accept::Settled { declares: true });
+            let is_plain = age.is_well_under(accept.limit(stored, stored.vouched()))
+                && age.is_well_before(horizon);
+            let is_good = is_plain || is_good_after_all(stored, age, accept, horizon);
+            (is_good && stored.holds(&self.validity, declares)).then(|| {
+                self.bequeath(stored);
                 take(stored, age)
             })
         })
@@ -94,9 +107,11 @@ impl<K: Key, V: Value> Local<K, V> {
         declared: Option<&[String]>,
         look: impl FnOnce(&Stored<V>, Age<'_>) -> R,
     ) -> Option<R> {
+        let horizon = self.validity.horizon();
         let check = |(stored, age): (&Stored<V>, Age<'_>)| {
-            declared.inspect(|names| stored.adopt(names, &self.validity));
-            stored.holds(&self.validity, declared.is_some()).then(|| look(stored, age))
+            declared.filter(|_| self.adopts).inspect(|names| stored.adopt(names, &self.validity));
+            (stored.holds(&self.validity, declared.is_some()) && stored.is_trusted(age, horizon))
+                .then(|| look(stored, age))
         };
         match values.get(key) {
             Some(found) => check(found),
@@ -106,38 +121,38 @@ impl<K: Key, V: Value> Local<K, V> {
     }
 
     pub fn standing(&self, stored: &Stored<V>, age: Age<'_>) -> Standing {
-        if age.is_under(stored.due()) {
-            Standing::Settled
-        } else if age.is_under(self.freshness.usable(stored.ttl)) {
-            Standing::Due
-        } else {
-            Standing::Spare
-        }
+        self.freshness.standing(stored.due.get(), stored.ttl(), |span| age.is_under(span))
     }
 
     /// An answer from `stored`, whose tags pass to the load that this read is nested in.
     pub fn serve(&self, stored: &Stored<V>, age: Age<'_>) -> Answer<V> {
-        bequeath(&self.validity.tags, stored.tags());
+        self.bequeath(stored);
         stored.answer(age)
+    }
+
+    #[inline(always)]
+    fn bequeath(&self, stored: &Stored<V>) {
+        let validity = &*self.validity;
+        bequeath(&validity.tags, stored.tags(), || stored.trusted_until(validity.horizon()));
     }
 
     /// Makes `fill` the key's entry. Call it under the key's fence.
     #[inline]
     pub fn put(&self, values: &mut Values<'_, K, V>, key: K, fill: Fill<V>) {
-        let life = self.freshness.life(fill.value.is_none(), fill.ttl, fill.took);
-        if life.kept == Span::ZERO {
+        let (kept, age) = (fill.life.kept, fill.age);
+        if kept == Span::ZERO || matches!(fill.keep, Keep::No) {
             return self.remove(values, &key);
         }
         if fill.tags.is_some() {
             self.validity.note_tags();
         }
-        let stored = Stored::new(fill, &life);
+        let stored = Stored::new(fill);
         if stored.value.is_some() {
             self.forget_absence(&key);
-            values.insert(key, stored, life.kept);
+            values.insert_aged(key, stored, kept, age);
         } else {
             values.remove(&key);
-            self.absent.batch(|absent| absent.insert(key, stored, life.kept));
+            self.absent.batch(|absent| absent.insert_aged(key, stored, kept, age));
         }
     }
 

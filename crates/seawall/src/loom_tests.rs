@@ -12,10 +12,11 @@ use loom::sync::atomic::{AtomicU32, Ordering::SeqCst};
 use loom::thread;
 use seawall_local::Clock;
 
-use crate::engine::{Landing, Round, Step};
+use crate::engine::{Began, Landing, Round, Step};
 use crate::gate::Outcome;
 use crate::local::Accept;
-use crate::{Cache, Loaded, Seawall, SeawallBuilder};
+use crate::tags::Tags;
+use crate::{Cache, Loaded, Seawall};
 
 #[derive(Clone)]
 struct Rig {
@@ -36,7 +37,7 @@ enum Reader {
 
 impl Rig {
     fn begin(&self, declared: Option<&[String]>) -> (Step<'_, u8, u32>, Option<u64>) {
-        let mut round = Round { parent: None, has_permit: false, load: None, needed: false };
+        let mut round = Round { parent: None, has_permit: false, load: None };
         let step = self.cache.0.begin::<_, Infallible>(&0, declared, &mut round).unwrap();
         (step, round.load.map(|load| load.stamp))
     }
@@ -48,7 +49,7 @@ impl Rig {
         if let Some(value) = engine.local.hit(&0, accept, |stored, _| stored.value.clone()) {
             return value.map(|value| *value);
         }
-        let began = engine.tags().sequence();
+        let began = Began { sequence: engine.tags().sequence(), time: 0 };
         let mut step = self.begin(declared);
         let answer = loop {
             match step {
@@ -58,7 +59,7 @@ impl Rig {
                     self.loads.fetch_add(1, SeqCst);
                     let mut loaded = Loaded::new(self.row.fetch_add(0, SeqCst));
                     loaded.tags.extend((reader == Reader::LearnsTag).then(|| tags[0].clone()));
-                    break engine.land(lead, loaded, &Landing { stamp, took: 0, inherited: None });
+                    break engine.land(lead, loaded, &Landing::at(stamp));
                 }
                 (Step::Wait(ref waiter), _) => {
                     block_on(poll_fn(|context| waiter.poll_open(context)));
@@ -85,7 +86,8 @@ fn model(preemptions: usize, test: impl Fn(Rig) + Send + Sync + 'static) {
     let mut model = loom::model::Builder::new();
     (model.preemption_bound, model.max_branches) = (Some(preemptions), 100_000);
     model.check(move || {
-        let wall = SeawallBuilder { clock: Some(Clock::custom(|| Duration::ZERO)) }.local();
+        let wall =
+            Seawall::new(Some(Clock::custom(|| Duration::ZERO)), Arc::new(Tags::new()), None);
         let cache = wall.cache("rows").build().unwrap();
         test(Rig { wall, cache, row: Arc::new(AtomicU32::new(1)), loads: Arc::default() });
     });

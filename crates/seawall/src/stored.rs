@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
-use std::time::Duration;
 
 use once_cell::race::OnceBox;
 use seawall_local::sync::atomic::AtomicU64;
@@ -10,37 +9,50 @@ use seawall_local::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use seawall_local::{Age, Span};
 
 use crate::answer::{Answer, Source};
-use crate::freshness::{Life, back_off};
+use crate::fill::{Fill, Keep};
+use crate::remote::Proof;
 use crate::tags::{TagSet, Validity};
 
-/// The lowest bit of `Stored::stamp`: the entry has the tags that a caller declared for its key.
+/// In `Stored::stamp`: the entry has the tags that a caller declared for its key.
 const DECLARED: u64 = 1;
+/// In `Stored::stamp`: `extra` is there for the proof alone, so a hit need not follow it.
+const UNTAGGED: u64 = 2;
+const FLAG_BITS: u32 = 2;
 
 /// With a `u64` key, this fills one cache line of the table exactly.
 pub(crate) struct Stored<V> {
     pub value: Option<Arc<V>>,
-    tags: OnceBox<TagSet>,
-    /// The stamp, doubled to make room for `DECLARED`.
+    extra: OnceBox<Extra>,
+    /// The stamp, above the flags.
     stamp: AtomicU64,
-    pub ttl: Span,
+    /// The age up to which a hit need look no further: the TTL, or less if the entry has a proof.
+    vouched: AtomicSpan,
     /// The age at which a read should refresh it. A failed refresh puts this off.
-    due: AtomicU32,
+    pub due: AtomicSpan,
 }
 
-/// An entry on its way into a tier, or to a flight's waiters.
-pub(crate) struct Fill<V> {
-    pub value: Option<Arc<V>>,
-    pub tags: Option<Box<TagSet>>,
-    pub declared: bool,
-    pub stamp: u64,
-    pub ttl: Option<Duration>,
-    /// How long its load ran, in nanoseconds.
-    pub took: u64,
+#[derive(Clone)]
+struct Extra {
+    tags: TagSet,
+    /// With the entry's TTL.
+    proof: Option<(Arc<Proof>, Span)>,
 }
 
-impl<V> Clone for Fill<V> {
-    fn clone(&self) -> Self {
-        Self { value: self.value.clone(), tags: self.tags.clone(), ..*self }
+pub(crate) struct AtomicSpan(AtomicU32);
+
+impl AtomicSpan {
+    #[inline]
+    fn new(span: Span) -> Self {
+        Self(AtomicU32::new(span.as_nanos().to_bits()))
+    }
+
+    #[inline]
+    pub fn get(&self) -> Span {
+        Span::from_nanos(f32::from_bits(self.0.load(Relaxed)))
+    }
+
+    pub fn set(&self, span: Span) {
+        self.0.store(span.as_nanos().to_bits(), Relaxed);
     }
 }
 
@@ -49,34 +61,68 @@ impl<V> Clone for Stored<V> {
     fn clone(&self) -> Self {
         Self {
             value: self.value.clone(),
-            tags: self.tags.clone(),
+            extra: self.extra.clone(),
             stamp: AtomicU64::new(self.stamp.load(Acquire)),
-            ttl: self.ttl,
-            due: AtomicU32::new(self.due.load(Relaxed)),
+            vouched: AtomicSpan::new(self.vouched.get()),
+            due: AtomicSpan::new(self.due.get()),
         }
     }
 }
 
 impl<V> Stored<V> {
     #[inline]
-    pub fn new(fill: Fill<V>, life: &Life) -> Self {
+    pub fn new(fill: Fill<V>) -> Self {
+        let Fill { value, tags, declared, stamp, life, keep, .. } = fill;
+        let proof = if let Keep::Proved(proof) = keep { Some((proof, life.ttl)) } else { None };
+        let untagged = if proof.is_some() && tags.is_none() { UNTAGGED } else { 0 };
         Self {
-            value: fill.value,
-            tags: fill.tags.map_or_else(OnceBox::new, OnceBox::with_value),
-            stamp: AtomicU64::new(fill.stamp << 1 | u64::from(fill.declared)),
-            ttl: life.ttl,
-            due: AtomicU32::new(life.due.as_nanos().to_bits()),
+            value,
+            stamp: AtomicU64::new(stamp << FLAG_BITS | untagged | u64::from(declared)),
+            vouched: AtomicSpan::new(if proof.is_some() { Span::ZERO } else { life.ttl }),
+            due: AtomicSpan::new(life.due),
+            extra: match (tags, proof) {
+                (None, None) => OnceBox::new(),
+                (tags, proof) => {
+                    OnceBox::with_value(Box::new(Extra { tags: tags.unwrap_or_default(), proof }))
+                }
+            },
         }
     }
 
     #[inline]
     pub fn tags(&self) -> Option<&TagSet> {
-        self.tags.get()
+        let extra = self.extra.get()?;
+        (self.stamp.load(Relaxed) & UNTAGGED == 0).then_some(&extra.tags)
+    }
+
+    fn proof(&self) -> Option<&(Arc<Proof>, Span)> {
+        self.extra.get()?.proof.as_ref()
+    }
+
+    pub fn ttl(&self) -> Span {
+        self.proof().map_or(self.vouched.get(), |(_, ttl)| *ttl)
     }
 
     #[inline]
-    pub fn due(&self) -> Span {
-        Span::from_nanos(f32::from_bits(self.due.load(Relaxed)))
+    pub fn vouched(&self) -> Span {
+        self.vouched.get()
+    }
+
+    /// Whether this instance would know by now of an invalidation that another made a bound ago.
+    #[inline]
+    pub fn is_trusted(&self, age: Age<'_>, horizon: u64) -> bool {
+        let Some((proof, ttl)) = self.proof() else { return age.is_before(horizon) };
+        proof.in_use().is_some_and(|rest_until| {
+            let vouched = age.at(rest_until).min(*ttl);
+            if vouched != self.vouched.get() {
+                self.vouched.set(vouched);
+            }
+            true
+        })
+    }
+
+    pub fn trusted_until(&self, horizon: u64) -> u64 {
+        self.proof().map_or(horizon, |(proof, _)| proof.until())
     }
 
     pub fn is_declared(&self) -> bool {
@@ -87,16 +133,18 @@ impl<V> Stored<V> {
     #[inline(always)]
     pub fn holds(&self, validity: &Validity, declares: bool) -> bool {
         let stamp = self.stamp.load(Acquire);
-        (!declares || stamp & DECLARED != 0) && validity.holds(stamp >> 1, self.tags())
+        (!declares || stamp & DECLARED != 0) && validity.holds(stamp >> FLAG_BITS, self.tags())
     }
 
     /// Gives an entry with no tags those that a read declares, as if it had had them all along.
     /// Otherwise a plain `set` would put a key beyond the reach of its tags.
     pub fn adopt(&self, names: &[String], validity: &Validity) {
-        if self.tags().is_none() {
+        if self.extra.get().is_none() {
             validity.note_tags();
-            let stamp = self.stamp.load(Acquire) >> 1;
-            self.tags.get_or_init(|| Box::new(validity.tags.set(names, stamp)));
+            let stamp = self.stamp.load(Acquire) >> FLAG_BITS;
+            self.extra.get_or_init(|| {
+                Box::new(Extra { tags: validity.tags.set(names, stamp), proof: None })
+            });
             self.stamp.fetch_or(DECLARED, Release);
         }
     }
@@ -107,7 +155,7 @@ impl<V> Stored<V> {
         let tagged = self.tags().is_some();
         let holds = self.holds(validity, false);
         if holds && tagged {
-            let raise = |old: u64| Some(old.max(sequence << 1 | old & DECLARED));
+            let raise = |old: u64| Some(old.max(sequence << FLAG_BITS | old & DECLARED));
             let _ = self.stamp.fetch_update(Release, Relaxed, raise);
         }
         holds
@@ -115,11 +163,7 @@ impl<V> Stored<V> {
 
     pub fn answer(&self, age: Age<'_>) -> Answer<V> {
         let age = age.exact();
-        let stale = Span::from(age) >= self.ttl;
+        let stale = Span::from(age) >= self.ttl();
         Answer { value: self.value.clone(), source: Source::Local, age, stale }
-    }
-
-    pub fn back_off(&self, age: Age<'_>) {
-        self.due.store(back_off(age.exact().into(), self.ttl).as_nanos().to_bits(), Relaxed);
     }
 }

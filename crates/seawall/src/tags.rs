@@ -62,16 +62,37 @@ impl Drop for Tag {
     }
 }
 
+/// A tag as an entry carries it.
+#[derive(Clone)]
+pub(crate) struct Carried {
+    pub tag: Arc<Tag>,
+    /// The version that the tag had in the remote tier before the entry's load, or one of these two.
+    pub version: u64,
+}
+
+impl Carried {
+    /// The entry has nothing to do with the remote tier.
+    pub const LOCAL: u64 = 0;
+    /// The remote tier could not be asked, so nothing built from the entry may be stored there.
+    pub const UNVERIFIED: u64 = 1;
+
+    pub fn name(&self) -> &str {
+        &self.tag.name
+    }
+}
+
 /// The tags of an entry or a flight.
 #[derive(Clone, Default)]
 pub(crate) struct TagSet {
-    pub own: SmallVec<[Arc<Tag>; 2]>,
+    pub own: SmallVec<[Carried; 2]>,
     pub inherited: Option<Arc<Inherited>>,
 }
 
 /// Tags from nested reads. The entries of one batch load share them, and the work of checking them.
 pub(crate) struct Inherited {
-    pub tags: Box<[Arc<Tag>]>,
+    pub tags: Box<[Carried]>,
+    /// When the first of the entries that they came from stops being trusted.
+    pub trusted_until: u64,
     /// A sequence at which none was void, or `VOID`.
     checked: AtomicU64,
 }
@@ -79,8 +100,8 @@ pub(crate) struct Inherited {
 const VOID: u64 = u64::MAX;
 
 impl Inherited {
-    pub fn new(tags: Box<[Arc<Tag>]>, stamp: u64) -> Arc<Self> {
-        Arc::new(Self { tags, checked: AtomicU64::new(stamp) })
+    pub fn new(tags: Box<[Carried]>, trusted_until: u64, stamp: u64) -> Arc<Self> {
+        Arc::new(Self { tags, trusted_until, checked: AtomicU64::new(stamp) })
     }
 
     fn is_void(&self, sequence: u64) -> bool {
@@ -94,14 +115,18 @@ impl Inherited {
 }
 
 impl TagSet {
+    pub fn iter(&self) -> impl Iterator<Item = &Carried> {
+        self.own.iter().chain(self.inherited.iter().flat_map(|list| &list.tags))
+    }
+
     #[inline(never)]
     fn is_void(&self, sequence: u64) -> bool {
         any_void(&self.own) || self.inherited.as_ref().is_some_and(|tags| tags.is_void(sequence))
     }
 }
 
-pub(crate) fn any_void<'t>(tags: impl IntoIterator<Item = &'t Arc<Tag>>) -> bool {
-    tags.into_iter().any(|tag| tag.void.load(Acquire))
+pub(crate) fn any_void<'t>(tags: impl IntoIterator<Item = &'t Carried>) -> bool {
+    tags.into_iter().any(|carried| carried.tag.void.load(Acquire))
 }
 
 /// An instance's tags and its sequence of invalidations.
@@ -158,27 +183,27 @@ impl Tags {
         });
     }
 
-    /// The versions of `names` that held at `since`: void for any that was invalidated later.
-    pub fn resolve(&self, names: &[String], since: u64) -> impl Iterator<Item = Arc<Tag>> {
-        names.iter().map(move |name| {
-            let (shard, hash) = self.locate(name);
-            let mut locked = shard.lock();
-            let void = locked.may_have_invalidated(hash, since);
-            if !void && let Some(tag) = locked.current.get(name.as_str()).and_then(Weak::upgrade) {
-                return tag;
-            }
-            let name: Arc<str> = name.as_str().into();
-            let tag = Arc::new(Tag { void: AtomicBool::new(void), name, shard: shard.clone() });
-            if !void {
-                locked.current.insert(tag.name.clone(), Arc::downgrade(&tag));
-            }
-            tag
-        })
+    /// The version of `name` that held at `since`: void if it was invalidated later.
+    pub fn resolve(&self, name: &str, since: u64) -> Arc<Tag> {
+        let (shard, hash) = self.locate(name);
+        let mut locked = shard.lock();
+        let void = locked.may_have_invalidated(hash, since);
+        if !void && let Some(tag) = locked.current.get(name).and_then(Weak::upgrade) {
+            return tag;
+        }
+        let name = name.into();
+        let tag = Arc::new(Tag { void: AtomicBool::new(void), name, shard: shard.clone() });
+        if !void {
+            locked.current.insert(tag.name.clone(), Arc::downgrade(&tag));
+        }
+        tag
     }
 
-    /// Like [`resolve`](Self::resolve), as a set.
+    /// Like [`resolve`](Self::resolve), for several.
     pub fn set(&self, names: &[String], since: u64) -> TagSet {
-        TagSet { own: self.resolve(names, since).collect(), inherited: None }
+        let carry =
+            |name: &String| Carried { tag: self.resolve(name, since), version: Carried::LOCAL };
+        TagSet { own: names.iter().map(carry).collect(), inherited: None }
     }
 }
 
@@ -187,13 +212,26 @@ pub(crate) struct Validity {
     pub tags: Arc<Tags>,
     /// The number of the cache's last `clear`.
     cleared: AtomicU64,
+    /// Until when the entries that follow the remote tier's notices are trusted.
+    horizon: std::sync::atomic::AtomicU64,
     /// Whether any of its entries has had tags.
     tagged: AtomicBool,
 }
 
 impl Validity {
     pub fn new(tags: Arc<Tags>) -> Self {
-        Self { tags, cleared: AtomicU64::new(0), tagged: AtomicBool::new(false) }
+        let (cleared, tagged) = (AtomicU64::new(0), AtomicBool::new(false));
+        Self { tags, cleared, horizon: u64::MAX.into(), tagged }
+    }
+
+    /// Read it before looking an entry up: a later one could vouch for what was just removed.
+    #[inline(always)]
+    pub fn horizon(&self) -> u64 {
+        self.horizon.load(Acquire)
+    }
+
+    pub fn set_horizon(&self, time: u64) {
+        self.horizon.store(time, Release);
     }
 
     pub fn clear(&self) {

@@ -13,7 +13,9 @@ use crate::cache::{Key, Value};
 use crate::engine::Engine;
 use crate::error::{Error, refuse};
 use crate::origin::{Guard, Limits, OriginBuilder};
+use crate::remote::{Remote, RemoteStatus};
 use crate::tags::Tags;
+use crate::wall_builder::SeawallBuilder;
 
 /// An instance of Seawall: caches that share tags, origins and a sweeper thread. Make one per
 /// process and clone it; two instances share nothing.
@@ -24,6 +26,7 @@ struct Instance {
     clock: Clock,
     sweeper: Sweeper,
     tags: Arc<Tags>,
+    remote: Option<Arc<Remote>>,
     caches: Mutex<HashMap<String, Registered>>,
     origins: Mutex<HashMap<String, Arc<Guard>>>,
 }
@@ -35,45 +38,34 @@ struct Registered {
     engine: Weak<dyn Any + Send + Sync>,
 }
 
-/// Settings for a [`Seawall`]; see [`Seawall::builder`].
-#[derive(Debug, Default)]
-#[must_use]
-pub struct SeawallBuilder {
-    pub(crate) clock: Option<Clock>,
-}
-
-impl SeawallBuilder {
-    /// For tests: TTLs and breakers follow the current Tokio runtime's clock, as deadlines always
-    /// do, so that `tokio::time::pause` controls them all. There is no sweeper thread; call
-    /// [`Seawall::sweep`].
-    ///
-    /// # Panics
-    /// Outside a Tokio runtime.
-    pub fn tokio_clock(mut self) -> Self {
-        let (runtime, start) = (tokio::runtime::Handle::current(), tokio::time::Instant::now());
-        self.clock = Some(Clock::custom(move || {
-            let _inside = runtime.enter();
-            start.elapsed()
-        }));
-        self
-    }
-
-    /// As [`Seawall::local`].
-    pub fn local(self) -> Seawall {
-        Seawall(Arc::new(Instance {
-            sweeper: if self.clock.is_some() { Sweeper::manual() } else { Sweeper::background() },
-            clock: self.clock.unwrap_or_default(),
-            tags: Arc::new(Tags::new()),
+impl Seawall {
+    /// With no `clock`, it uses the system's and has a sweeper thread.
+    pub(crate) fn new(clock: Option<Clock>, tags: Arc<Tags>, remote: Option<Arc<Remote>>) -> Self {
+        Self(Arc::new(Instance {
+            sweeper: if clock.is_some() { Sweeper::manual() } else { Sweeper::background() },
+            clock: clock.unwrap_or_default(),
+            tags,
+            remote,
             caches: Mutex::default(),
             origins: Mutex::default(),
         }))
     }
-}
 
-impl Seawall {
     /// An instance that caches in this process alone, and needs no server.
     pub fn local() -> Self {
         Self::builder().local()
+    }
+
+    /// An instance whose caches share the servers at `url` with every other that uses them:
+    /// `redis://127.0.0.1:6379`, `memcached://127.0.0.1:11211`, or another form in docs/remote.md.
+    ///
+    /// It waits up to 2 s for the servers. If they are down it starts without them, and uses them
+    /// once they answer. Its connections run on the current Tokio runtime, which must stay running.
+    ///
+    /// # Errors
+    /// [`Error::Config`] for a bad URL, password, certificate or permission.
+    pub async fn connect(url: &str) -> Result<Self, Error> {
+        Self::builder().connect(url).await
     }
 
     /// Starts an instance with settings.
@@ -92,11 +84,34 @@ impl Seawall {
         OriginBuilder::new(self.clone(), name.into())
     }
 
-    /// Invalidates every entry that carries `tag`, in all of the instance's caches, and every
+    /// Invalidates every entry that carries `tag`, in every cache and instance, and every
     /// running load that has or will gain it. The cost does not depend on how many there are.
     pub async fn invalidate_tag(&self, tag: impl AsRef<str>) -> Result<(), Error> {
-        self.0.tags.invalidate(tag.as_ref());
-        Ok(())
+        let tag = tag.as_ref();
+        let here = || self.0.tags.invalidate(tag);
+        match &self.0.remote {
+            Some(remote) => remote.invalidate_tag(tag, here).await,
+            None => Ok(here()),
+        }
+    }
+
+    /// Invalidates `tag`, and then removes its entries' bytes from the remote tier and this
+    /// instance, for a takedown. Returns how many remote entries there were. It reads the whole
+    /// namespace, so unlike `invalidate_tag` its cost grows with the cache.
+    pub async fn purge_tag(&self, tag: impl AsRef<str>) -> Result<usize, Error> {
+        let tag = tag.as_ref();
+        let invalidated = self.invalidate_tag(tag).await;
+        self.sweep();
+        let Some(remote) = &self.0.remote else { return Ok(0) };
+        let unpurged =
+            |cause: String| Error::Unavailable(format!("the tag's bytes were not purged: {cause}"));
+        invalidated.map_err(|queued| unpurged(queued.to_string()))?;
+        remote.purge(tag).await.map_err(|fault| unpurged(fault.to_string()))
+    }
+
+    /// How the remote tier is doing, if there is one.
+    pub fn remote_status(&self) -> Option<RemoteStatus> {
+        self.0.remote.as_deref().map(Remote::status)
     }
 
     /// Reclaims expired and invalidated entries now, on this thread, and calls their listeners.
@@ -105,10 +120,21 @@ impl Seawall {
     }
 
     /// Finishes pending work before the process exits: removal listeners hear of every entry that
-    /// has expired or been invalidated. The caches stay usable.
+    /// has expired or been invalidated, and queued invalidations get up to 2 s to be applied. The
+    /// caches stay usable.
+    ///
+    /// # Errors
+    /// [`Error::Unapplied`] with those that are left. They are lost if the process exits.
     pub async fn shutdown(&self) -> Result<(), Error> {
         self.sweep();
-        Ok(())
+        match &self.0.remote {
+            Some(remote) => remote.drain().await,
+            None => Ok(()),
+        }
+    }
+
+    pub(crate) fn remote(&self) -> Option<&Arc<Remote>> {
+        self.0.remote.as_ref()
     }
 
     #[inline]

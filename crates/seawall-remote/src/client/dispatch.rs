@@ -1,0 +1,126 @@
+//! Sends a node's batches, each under the deadline.
+
+use std::future::poll_fn;
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::task::Poll;
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use tokio::time::{Instant, timeout_at};
+
+use super::batch::Batch;
+use super::node::{Link, Node};
+use super::silence;
+use crate::fault::Fault;
+use crate::request::{Action, Condition, Reply, Request};
+use crate::store::Connection;
+
+/// The most requests that a node is left to answer. The rest wait here, where their deadline has
+/// not begun, so that one huge call does not look like a stalled node.
+const WINDOW: usize = 2048;
+/// Moving data is not failing: each byte puts the deadline off by this much, which is 50 MB/s.
+const NANOS_PER_BYTE: u64 = 20;
+/// A timer this late means that this process stalled, and may have the reply waiting unread.
+const STALL: Duration = Duration::from_millis(10);
+
+/// Closes the node's queue when dropped, so that no request waits for a task that is gone.
+pub(super) struct Dispatcher(pub Arc<Node>);
+
+impl Dispatcher {
+    pub async fn run(self, deadline: Duration) {
+        let node = &*self.0;
+        let (mut flying, mut unanswered) = (FuturesUnordered::new(), 0);
+        poll_fn(|context| {
+            loop {
+                let mut queue = node.queue.lock();
+                while unanswered < WINDOW
+                    && let Some(batch) = queue.batches.pop_front()
+                {
+                    queue.usual = batch.requests.len();
+                    unanswered += queue.usual;
+                    flying.push(deliver(node, batch, deadline));
+                }
+                queue.dispatcher = Some(context.waker().clone());
+                drop(queue);
+                match flying.poll_next_unpin(context) {
+                    Poll::Ready(Some(answered)) => unanswered -= answered,
+                    _ => return Poll::Pending,
+                }
+            }
+        })
+        .await
+    }
+}
+
+impl Drop for Dispatcher {
+    fn drop(&mut self) {
+        let mut queue = self.0.queue.lock();
+        queue.closed = true;
+        let unsent = std::mem::take(&mut queue.batches);
+        drop(queue);
+        drop(unsent);
+        self.0.link.send_replace(Link::Down(Fault::unavailable("the node is no longer in use")));
+    }
+}
+
+/// Returns how many requests the batch had.
+async fn deliver(node: &Node, mut batch: Batch, deadline: Duration) -> usize {
+    let due = Instant::now() + deadline;
+    let mut replies = exchange(node, &batch.requests, due).await;
+    // The usual cause is a connection that the server closed while it was idle.
+    if matches!(replies, Some(Err(_))) && batch.requests.iter().all(can_repeat) {
+        replies = exchange(node, &batch.requests, due).await;
+    }
+    let replies = replies.unwrap_or_else(|| {
+        let fault = silence(&node.name, deadline);
+        node.set(Link::Down(fault.clone()));
+        Err(fault)
+    });
+    let count = batch.requests.len();
+    batch.answer(replies);
+    count
+}
+
+/// A conditional write that had been applied would report that it was not.
+fn can_repeat(request: &Request) -> bool {
+    !matches!(&request.action, Action::Put(put) if put.only_if != Condition::Always)
+}
+
+/// `None` if the node did not answer in time.
+async fn exchange(
+    node: &Node,
+    requests: &[Request],
+    due: Instant,
+) -> Option<Result<Vec<Result<Reply, Fault>>, Fault>> {
+    let connection = match timeout_at(due, node.connection()).await.ok()? {
+        Ok(connection) => connection,
+        Err(fault) => return Some(Err(fault)),
+    };
+    let replies = in_time(&*connection, due, pin!(connection.send(requests))).await?;
+    Some(replies.inspect_err(|_| node.replace(&connection)))
+}
+
+/// Waits for `answer` until `due`, or for longer where the delay is not the node's.
+pub(super) async fn in_time<F: Future>(
+    connection: &dyn Connection,
+    due: Instant,
+    mut answer: Pin<&mut F>,
+) -> Option<F::Output> {
+    let (traffic, mut until, mut excused) = (connection.traffic(), due, false);
+    loop {
+        if let Ok(answer) = timeout_at(until, &mut answer).await {
+            return Some(answer);
+        }
+        let moved = connection.traffic().saturating_sub(traffic);
+        let (now, earned) = (Instant::now(), due + Duration::from_nanos(moved * NANOS_PER_BYTE));
+        if earned > now {
+            until = earned;
+        } else if !excused && now > until + STALL {
+            (until, excused) = (now + STALL, true);
+        } else {
+            return None;
+        }
+    }
+}

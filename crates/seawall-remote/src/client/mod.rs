@@ -1,0 +1,254 @@
+//! What every store needs around it: batching, one deadline and a breaker per node, reconnecting,
+//! and heartbeats.
+
+mod batch;
+mod dispatch;
+mod hearing;
+mod link;
+mod node;
+mod survey;
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::{Mutex, RwLock};
+use smallvec::SmallVec;
+use tokio::task::JoinHandle;
+use tokio::time::{Instant, timeout};
+
+use self::batch::Slot;
+pub use self::hearing::{Hearing, Observer};
+use self::node::Node;
+use self::survey::Map;
+use crate::fault::Fault;
+use crate::request::{Reply, Request};
+use crate::store::{Connection, Store};
+
+/// How long connecting, a probe or a look at the layout may take before it is given up. No request
+/// waits for these past its own deadline.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+/// A result for each request, in order.
+pub type Replies = SmallVec<[Result<Reply, Fault>; 2]>;
+
+/// The timing of a [`Client`].
+#[derive(Clone, Copy, Debug)]
+pub struct Timing {
+    /// How long a node has to answer a batch, reconnecting included.
+    pub deadline: Duration,
+    /// The pause between probes.
+    pub heartbeat: Duration,
+}
+
+/// A [`Store`] in use. Requests made at about the same time go out together, whoever made them.
+///
+/// Its work runs on the Tokio runtime that started it, and ends when it is dropped.
+pub struct Client {
+    shared: Arc<Shared>,
+    _survey: Task,
+}
+
+struct Shared {
+    store: Arc<dyn Store>,
+    timing: Timing,
+    observer: Arc<dyn Observer>,
+    map: RwLock<Result<Map, Fault>>,
+    /// When the layout was last confirmed. Held while the observer is told what has been heard.
+    surveyed: Mutex<Option<Instant>>,
+    started: Instant,
+}
+
+/// How a node is doing.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct NodeStatus {
+    /// Its address. Empty if no server has been reached yet.
+    pub name: String,
+    /// Why its breaker is open, if it is.
+    pub fault: Option<Fault>,
+}
+
+/// Requests on their way. They are sent whether or not anyone waits for the replies.
+#[must_use]
+pub struct Pending<'c> {
+    client: &'c Client,
+    slots: SmallVec<[Slot; 2]>,
+}
+
+impl Client {
+    /// Starts to use `store`, and waits up to 2 s for the first contact with each node.
+    ///
+    /// # Errors
+    /// Only [`Fault::Config`]. A node that is down is tried again for as long as the client lives.
+    pub async fn start(
+        store: Arc<dyn Store>,
+        timing: Timing,
+        observer: Arc<dyn Observer>,
+    ) -> Result<Self, Fault> {
+        let shared = Arc::new(Shared {
+            store,
+            timing,
+            observer,
+            map: RwLock::new(Err(Fault::unavailable("no server has answered yet"))),
+            surveyed: Mutex::new(None),
+            started: Instant::now(),
+        });
+        let (first, outcome) = tokio::sync::oneshot::channel();
+        let client = Self { _survey: Task::spawn(survey::run(shared.clone(), first)), shared };
+        let contact = async {
+            let nodes = outcome.await.unwrap_or(Ok(Vec::new()))?;
+            let contacts = nodes.iter().map(|node: &Arc<Node>| node.first_contact());
+            let mut faults = futures_util::future::join_all(contacts).await.into_iter().flatten();
+            faults.find(|fault| matches!(fault, Fault::Config(_))).map_or(Ok(()), Err)
+        };
+        let contact = timeout(PATIENCE, contact).await;
+        // The observer is told under this lock.
+        drop(client.shared.surveyed.lock());
+        match contact {
+            Ok(Err(fault @ Fault::Config(_))) => Err(fault),
+            _ => Ok(client),
+        }
+    }
+
+    /// Sends each request to its key's node. `requests` must not use the client.
+    #[inline]
+    pub fn send(&self, requests: impl IntoIterator<Item = Request>) -> Pending<'_> {
+        let slots = match &*self.shared.map.read() {
+            Ok(map) => requests.into_iter().map(|one| map.node(&one.key).enqueue(one)).collect(),
+            Err(fault) => requests.into_iter().map(|_| Slot::failed(fault.clone())).collect(),
+        };
+        Pending { client: self, slots }
+    }
+
+    /// The first of `candidates` that lives on the same node as `key`.
+    #[inline]
+    pub fn neighbour<'k>(
+        &self,
+        key: &[u8],
+        mut candidates: impl Iterator<Item = &'k [u8]>,
+    ) -> Option<usize> {
+        let map = self.shared.map.read();
+        let map = map.as_ref().ok()?;
+        let home = map.node(key);
+        candidates.position(|candidate| Arc::ptr_eq(map.node(candidate), home))
+    }
+
+    /// The time by the clock of `key`'s node, in milliseconds since the Unix epoch. For a node
+    /// that does not tell its time, this machine's clock stands in.
+    #[inline]
+    pub fn time(&self, key: &[u8]) -> u64 {
+        let started = self.shared.map.read().as_ref().map_or(0, |map| map.node(key).started());
+        (started + self.shared.started.elapsed().as_micros() as u64) / 1000
+    }
+
+    /// Each node's state.
+    pub fn status(&self) -> Vec<NodeStatus> {
+        let status = |node: &Arc<Node>| NodeStatus { name: node.name.clone(), fault: node.fault() };
+        match &*self.shared.map.read() {
+            Ok(map) => map.nodes.iter().map(status).collect(),
+            Err(fault) => vec![NodeStatus { name: String::new(), fault: Some(fault.clone()) }],
+        }
+    }
+
+    /// Waits until the breaker of `key`'s node is closed, or the key has another node.
+    pub async fn recovery(&self, key: &[u8]) {
+        let node = self.shared.map.read().as_ref().ok().map(|map| map.node(key).clone());
+        match node {
+            Some(node) => node.recovery().await,
+            None => tokio::time::sleep(self.shared.timing.heartbeat).await,
+        }
+    }
+
+    /// A new connection to each node, for [listing keys](Connection::keys).
+    pub async fn connections(&self) -> Result<Vec<Arc<dyn Connection>>, Fault> {
+        let nodes = self.shared.map.read().as_ref().map_err(Fault::clone)?.nodes.clone();
+        let connect = |node: Arc<Node>| async move {
+            self.shared.patiently(&node.name, self.shared.store.connect(&node.name, None)).await
+        };
+        futures_util::future::try_join_all(nodes.into_iter().map(connect)).await
+    }
+
+    /// Sends on, once, the requests that a node passed to another.
+    #[cold]
+    async fn redirect(&self, slots: &[Slot], replies: &mut Replies) {
+        let mut resent = Vec::new();
+        if let Ok(map) = &*self.shared.map.read() {
+            for (at, (slot, reply)) in slots.iter().zip(&*replies).enumerate() {
+                if let Err(Fault::Moved(to)) = reply
+                    && let Some(node) = map.nodes.iter().find(|node| *node.name == **to)
+                    && let Some(request) = slot.request()
+                {
+                    resent.push((at, node.enqueue(Request { redirected: true, ..request })));
+                }
+            }
+        }
+        for (at, slot) in resent {
+            replies[at] = slot.reply().await;
+        }
+    }
+}
+
+impl Pending<'_> {
+    /// Waits for the replies. A node that fails costs this at most one deadline.
+    #[inline]
+    pub async fn replies(self) -> Replies {
+        let mut replies = Replies::with_capacity(self.slots.len());
+        for slot in &self.slots {
+            replies.push(slot.reply().await);
+        }
+        if replies.iter().any(|reply| matches!(reply, Err(Fault::Moved(_)))) {
+            Box::pin(self.client.redirect(&self.slots, &mut replies)).await;
+        }
+        replies
+    }
+}
+
+impl Shared {
+    async fn patiently<T>(
+        &self,
+        whom: &str,
+        work: impl Future<Output = Result<T, Fault>>,
+    ) -> Result<T, Fault> {
+        let patience = PATIENCE.max(self.timing.deadline);
+        timeout(patience, work).await.unwrap_or_else(|_| Err(silence(whom, patience)))
+    }
+}
+
+fn silence(whom: &str, waited: Duration) -> Fault {
+    Fault::unavailable(format!("{whom} did not answer within {waited:?}"))
+}
+
+/// The pause before connecting again, after so many failures in a row.
+fn back_off(failures: u32) -> Duration {
+    const SHORTEST: Duration = Duration::from_millis(20);
+    const LONGEST: Duration = Duration::from_millis(500);
+    (SHORTEST * (1 << failures.min(8))).min(LONGEST).mul_f32(1.0 - fastrand::f32() / 2.0)
+}
+
+/// A task that ends when this is dropped.
+struct Task(JoinHandle<()>);
+
+impl Task {
+    fn spawn(work: impl Future<Output = ()> + Send + 'static) -> Self {
+        Self(tokio::spawn(work))
+    }
+}
+
+impl Drop for Task {
+    fn drop(&mut self) {
+        self.0.abort();
+    }
+}
+
+impl fmt::Debug for Client {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Client").field(&self.status()).finish()
+    }
+}
+
+impl fmt::Debug for Pending<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Pending").field("requests", &self.slots.len()).finish()
+    }
+}

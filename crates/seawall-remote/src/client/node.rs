@@ -1,0 +1,139 @@
+//! One node: the batches that wait for it, its breaker and its clock.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::task::Waker;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::sync::watch;
+use tokio::time::Instant;
+
+use super::batch::{Batch, Slot};
+use crate::fault::Fault;
+use crate::request::Request;
+use crate::store::Connection;
+
+/// Over a million requests. Beyond it they are refused.
+const MOST_BATCHES: usize = 8192;
+
+pub(super) struct Node {
+    pub name: String,
+    pub queue: Mutex<Queue>,
+    pub link: watch::Sender<Link>,
+    /// The send time of its subscription's last answered heartbeat. `None` before the first try.
+    pub heard: watch::Sender<Option<Result<Instant, Fault>>>,
+    /// What its clock showed when the client started, in microseconds.
+    started: AtomicU64,
+}
+
+#[derive(Default)]
+pub(super) struct Queue {
+    pub batches: VecDeque<Batch>,
+    pub dispatcher: Option<Waker>,
+    /// The size of the last batch.
+    pub usual: usize,
+    pub closed: bool,
+}
+
+/// The node's breaker. A request that goes unanswered opens it, and a prompt probe closes it.
+#[derive(Clone)]
+pub(super) enum Link {
+    /// Requests wait for the outcome, within their deadline.
+    Connecting,
+    Up(Arc<dyn Connection>),
+    /// Requests fail at once.
+    Down(Fault),
+}
+
+impl Node {
+    pub fn new(name: String) -> Self {
+        Self {
+            name,
+            queue: Mutex::default(),
+            link: watch::Sender::new(Link::Connecting),
+            heard: watch::Sender::new(None),
+            started: AtomicU64::new(0),
+        }
+    }
+
+    #[inline]
+    pub fn enqueue(&self, request: Request) -> Slot {
+        let mut queue = self.queue.lock();
+        if let Some(open) = queue.batches.back_mut().filter(|batch| !batch.is_full()) {
+            return open.add(request);
+        }
+        if queue.closed || queue.batches.len() >= MOST_BATCHES {
+            let why = if queue.closed { "is no longer in use" } else { "has too many requests" };
+            return Slot::failed(Fault::unavailable(format!("{} {why}", self.name)));
+        }
+        let mut batch = Batch::new(queue.usual);
+        let slot = batch.add(request);
+        queue.batches.push_back(batch);
+        let dispatcher = queue.dispatcher.take();
+        drop(queue);
+        dispatcher.into_iter().for_each(Waker::wake);
+        slot
+    }
+
+    pub async fn connection(&self) -> Result<Arc<dyn Connection>, Fault> {
+        let mut link = self.link.subscribe();
+        loop {
+            match &*link.borrow_and_update() {
+                Link::Up(connection) => return Ok(connection.clone()),
+                Link::Down(fault) => return Err(fault.clone()),
+                Link::Connecting => {}
+            }
+            let _never_closed = link.changed().await;
+        }
+    }
+
+    /// Sets the link, and logs when the breaker opens or closes.
+    pub fn set(&self, link: Link) {
+        match (&self.link.send_replace(link.clone()), link) {
+            (Link::Up(_) | Link::Connecting, Link::Down(fault)) => {
+                tracing::warn!(node = self.name, %fault, "a cache node is down");
+            }
+            (Link::Down(_), Link::Up(_)) => tracing::info!(node = self.name, "a cache node is up"),
+            _ => {}
+        }
+    }
+
+    /// Has a new connection made, if `broken` is the one in use.
+    pub fn replace(&self, broken: &Arc<dyn Connection>) {
+        self.link.send_if_modified(|link| {
+            let in_use = matches!(link, Link::Up(connection) if Arc::ptr_eq(connection, broken));
+            if in_use {
+                *link = Link::Connecting;
+            }
+            in_use
+        });
+    }
+
+    pub fn fault(&self) -> Option<Fault> {
+        if let Link::Down(fault) = &*self.link.borrow() { Some(fault.clone()) } else { None }
+    }
+
+    pub async fn recovery(&self) {
+        let is_over = |link: &Link| matches!(link, Link::Up(_)) || self.queue.lock().closed;
+        let _never_closed = self.link.subscribe().wait_for(is_over).await.is_ok();
+    }
+
+    /// Waits until both connections have been tried. Returns what went wrong.
+    pub async fn first_contact(&self) -> Option<Fault> {
+        if let Err(fault) = self.connection().await {
+            return Some(fault);
+        }
+        self.heard.subscribe().wait_for(Option::is_some).await.ok()?.clone()?.err()
+    }
+
+    #[inline]
+    pub fn started(&self) -> u64 {
+        self.started.load(Relaxed)
+    }
+
+    pub fn set_started(&self, time: Duration) {
+        self.started.store(time.as_micros() as u64, Relaxed);
+    }
+}

@@ -1,0 +1,8 @@
+//! The bytes that instances share. These are stored formats, pinned by golden tests;
+//! docs/formats.md describes them.
+
+pub mod key_text;
+pub mod names;
+pub mod notice;
+pub mod payload;
+pub mod record;

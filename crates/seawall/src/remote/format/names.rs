@@ -1,0 +1,94 @@
+//! The remote keys of entries and versions. Seawall's own start with `!`, which a user's cannot.
+
+use seawall_remote::Key;
+use sha2::{Digest, Sha256};
+
+use super::key_text::{escape, hex};
+
+/// How many keys a cache's `clear` version has. An entry uses one that lives on its own node.
+pub const LANES: usize = 64;
+/// How many guards and epochs the tags are spread over.
+pub const STRIPES: usize = 16;
+/// A hashed key keeps its first bytes, and these must name its cache.
+pub const LONGEST_PREFIX: usize = 160;
+
+/// Where an entry is kept.
+#[derive(Clone, Default)]
+pub struct Address {
+    pub key: Key,
+    /// What `key` was before it had to be hashed. Otherwise empty.
+    pub whole: Vec<u8>,
+}
+
+/// The keys of one namespace.
+pub struct Names {
+    /// With its colon.
+    pub namespace: Key,
+    longest: usize,
+    /// Deleted before any tag of their stripe, so that a load can tell whether a tag that it learnt
+    /// late was invalidated while it ran.
+    pub guards: [Key; STRIPES],
+    /// Mixed into the versions of their stripe's tags, so that a few deletes can void them all.
+    pub epochs: [Key; STRIPES],
+}
+
+impl Names {
+    pub fn new(namespace: &str, longest: usize) -> Self {
+        let mut prefix = Key::default();
+        escape(namespace, b"", &mut prefix);
+        prefix.push(b":");
+        let (guards, epochs) = (numbered(&prefix, "guard"), numbered(&prefix, "epoch"));
+        Self { namespace: prefix, longest, guards, epochs }
+    }
+
+    /// What the keys of the cache called `name` start with.
+    pub fn prefix(&self, name: &str) -> Key {
+        let mut prefix = self.namespace.clone();
+        escape(name, b"", &mut prefix);
+        prefix.push(b":");
+        prefix
+    }
+
+    /// The prefix of the cache that `key` belongs to.
+    pub fn prefix_of<'k>(&self, key: &'k [u8]) -> Option<&'k [u8]> {
+        let rest = key.strip_prefix(&self.namespace[..])?;
+        Some(&key[..=self.namespace.len() + rest.iter().position(|byte| *byte == b':')?])
+    }
+
+    pub fn lanes(prefix: &Key) -> [Key; LANES] {
+        numbered(prefix, "clear")
+    }
+
+    pub fn tag(&self, name: &str) -> Key {
+        let mut key = self.namespace.clone();
+        key.push(b"!tag:");
+        escape(name, b":", &mut key);
+        self.fit(key).key
+    }
+
+    pub fn stripe(tag: &str) -> usize {
+        crc32fast::hash(tag.as_bytes()) as usize % STRIPES
+    }
+
+    /// Hashes a key that is too long for the store.
+    #[inline]
+    pub fn fit(&self, key: Key) -> Address {
+        if key.len() <= self.longest { Address { key, whole: Vec::new() } } else { hashed(&key) }
+    }
+}
+
+#[cold]
+fn hashed(whole: &[u8]) -> Address {
+    let mut key = Key::from(&whole[..LONGEST_PREFIX]);
+    key.push(b"!sha256:");
+    hex(&Sha256::digest(whole), &mut key);
+    Address { key, whole: whole.into() }
+}
+
+fn numbered<const N: usize>(prefix: &Key, kind: &str) -> [Key; N] {
+    std::array::from_fn(|number| {
+        let mut key = prefix.clone();
+        key.push(format!("!{kind}:{number}").as_bytes());
+        key
+    })
+}

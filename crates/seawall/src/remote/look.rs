@@ -1,0 +1,132 @@
+//! Reading entries' keys, and checking what they hold against the versions.
+
+use bytes::Bytes;
+use seawall_remote::{Condition, Fault, Request};
+use smallvec::SmallVec;
+
+use super::format::names::Address;
+use super::format::record::{self, Body, Head, Id, Token};
+use super::lease::LEASE;
+use super::space::Space;
+use super::versions::{Requests, Versions, found};
+
+/// What an entry's key held.
+#[derive(Default)]
+pub(super) struct Sight {
+    raw: Option<Bytes>,
+    /// `None` unless it was a record of this very key.
+    pub head: Option<Head>,
+    payload_at: usize,
+    /// Whether no tag or `clear` has invalidated the record.
+    holds: bool,
+    /// The time by its node's clock.
+    pub now: u64,
+}
+
+pub(super) type Sights = SmallVec<[Result<Sight, Fault>; 1]>;
+
+impl Sight {
+    #[inline]
+    pub fn new(raw: Option<Bytes>, address: &Address) -> Self {
+        let parsed = raw.as_deref().and_then(record::parse);
+        match parsed.filter(|(head, _)| head.whole_key == address.whole) {
+            Some((head, payload_at)) => {
+                Self { raw, head: Some(head), payload_at, holds: false, now: 0 }
+            }
+            None => Self { raw, ..Self::default() },
+        }
+    }
+
+    /// The record's value, if it is valid and has declared tags where the read `declares` some.
+    #[inline]
+    pub fn entry(&self, declares: bool) -> Option<(&Head, &Body)> {
+        let head = self.head.as_ref().filter(|head| self.holds && (head.declared || !declares))?;
+        Some((head, head.body.as_ref()?))
+    }
+
+    #[inline]
+    pub fn payload(&self) -> &[u8] {
+        self.raw.as_deref().map_or(&[], |raw| &raw[self.payload_at..])
+    }
+
+    pub fn shared_payload(&self) -> Bytes {
+        self.raw.as_ref().map_or_else(Bytes::new, |raw| raw.slice(self.payload_at..))
+    }
+
+    /// The lease on the key, if its holder may be alive and its fill would count.
+    ///
+    /// A lease alone ends when the server expires it. One on a value cannot, so it goes by the
+    /// node's clock, and is over too if that is so far behind it as to be of no use.
+    pub fn lease(&self) -> Option<Id> {
+        let head = self.head.as_ref().filter(|_| self.holds)?;
+        let left = head.lease?.saturating_sub(self.now);
+        let is_live = head.body.is_none() || (1..=2 * LEASE).contains(&left);
+        Token::of(self.raw.as_ref()?).filter(|_| is_live).map(Token::id)
+    }
+
+    pub fn unchanged(&self) -> Condition {
+        record::unchanged(self.raw.as_ref())
+    }
+
+    pub fn tags(&self) -> impl Iterator<Item = &str> {
+        self.head.iter().flat_map(|head| &head.tags).map(|(tag, _)| tag.as_str())
+    }
+}
+
+impl Space {
+    /// Reads the keys with their `clear` versions and whatever else `versions` wants. It takes a
+    /// second round trip for records with other tags, or that seem invalid.
+    #[inline]
+    pub async fn look(&self, addresses: &[&Address], versions: &mut Versions) -> Sights {
+        let mut requests = Requests::with_capacity(addresses.len() + 1);
+        for address in addresses {
+            versions.want(self.lane_key(self.lane(&address.key)));
+            requests.push(Request::get(address.key.clone()));
+        }
+        let replies = versions.fetch(&self.remote, requests).await;
+
+        let mut sights = Sights::with_capacity(addresses.len());
+        let mut is_settled = true;
+        for (address, reply) in addresses.iter().zip(replies) {
+            sights.push(reply.and_then(|reply| {
+                let mut sight = Sight::new(found(reply), address);
+                sight.now = self.remote.client.time(&address.key);
+                if let Some(head) = &sight.head {
+                    sight.holds = self.holds(head, versions)?;
+                    is_settled &= sight.holds;
+                }
+                Ok(sight)
+            }));
+        }
+        if !is_settled {
+            Box::pin(self.look_again(&mut sights, versions)).await;
+        }
+        sights
+    }
+
+    /// A version that was read beside its record may be older than the record, so only one that is
+    /// read afterwards can condemn it.
+    async fn look_again(&self, sights: &mut Sights, versions: &mut Versions) {
+        let mut again = Versions::default();
+        for sight in sights.iter().flatten().filter(|sight| !sight.holds) {
+            sight.head.as_ref().inspect(|head| self.want_versions(head, &mut again));
+        }
+        versions.refresh(again);
+        let began = tokio::time::Instant::now();
+        versions.fetch(&self.remote, Requests::new()).await;
+        for result in sights {
+            let Ok(sight) = result else { continue };
+            sight.now += began.elapsed().as_millis() as u64;
+            match sight
+                .head
+                .as_ref()
+                .filter(|_| !sight.holds)
+                .map(|head| self.holds(head, versions))
+            {
+                Some(Ok(holds)) => sight.holds = holds,
+                Some(Err(fault)) => *result = Err(fault),
+                None => {}
+            }
+        }
+    }
+}

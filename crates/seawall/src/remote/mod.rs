@@ -1,0 +1,143 @@
+//! The remote tier: what an instance does with a store to keep the promises across processes.
+//! ARCHITECTURE.md has the map.
+
+mod claims;
+mod coherence;
+mod consult;
+mod directory;
+pub(crate) mod format;
+mod glance;
+mod land;
+mod lease;
+mod look;
+mod modify;
+mod proof;
+mod purge;
+mod queue;
+mod seize;
+mod space;
+mod tier;
+mod versions;
+mod visit;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use seawall_local::Clock;
+use seawall_remote::{Client, Fault, NodeStatus, Store, Timing};
+use tokio::runtime::Handle;
+
+pub(crate) use self::claims::Claims;
+use self::coherence::Coherence;
+use self::format::names::Names;
+use self::format::notice::{Kind, Notice};
+use self::format::record::Token;
+pub(crate) use self::proof::Proof;
+use self::queue::Queue;
+pub(crate) use self::seize::Notified;
+pub(crate) use self::tier::{Coding, Tier};
+pub(crate) use self::visit::Visit;
+use crate::error::Error;
+use crate::tags::Tags;
+
+/// With a longer bound, a node's failure or return would only be noticed later.
+const LONGEST_HEARTBEAT: Duration = Duration::from_millis(250);
+
+/// An instance's settings for its remote tier.
+#[derive(Debug)]
+pub(crate) struct Settings {
+    pub namespace: String,
+    pub deadline: Duration,
+    pub bound: Duration,
+}
+
+/// An instance's remote tier.
+pub(crate) struct Remote {
+    client: Client,
+    names: Arc<Names>,
+    coherence: Arc<Coherence>,
+    queue: Arc<Queue>,
+    deadline: Duration,
+    runtime: Handle,
+    /// Tokens count up from a random start, so no two anywhere are alike.
+    first_token: u128,
+    tokens: AtomicU64,
+}
+
+/// How an instance's remote tier is doing; see [`Seawall::remote_status`](crate::Seawall::remote_status).
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct RemoteStatus {
+    /// Each node, and why it is not in use, if it is not.
+    pub nodes: Vec<NodeStatus>,
+    /// Whether other instances' invalidations are being heard as they happen. If not, as always on
+    /// memcached, local entries are checked against the remote tier within the bound.
+    pub listening: bool,
+    /// Invalidations that have yet to reach a node.
+    pub queued: usize,
+}
+
+impl Remote {
+    pub async fn connect(
+        store: Arc<dyn Store>,
+        Settings { namespace, deadline, bound }: Settings,
+        clock: Clock,
+        tags: Arc<Tags>,
+    ) -> Result<Arc<Self>, Fault> {
+        let mut random = [0; 16];
+        getrandom::fill(&mut random).map_err(Fault::config)?;
+        let first_token = u128::from_le_bytes(random);
+
+        let limits = store.limits();
+        let names = Arc::new(Names::new(&namespace, limits.longest_key));
+        let id = (first_token >> 64) as u64 | 1;
+        let queue = Arc::new(Queue::new(limits.rewind, &names, id));
+        let coherence =
+            Arc::new(Coherence::new(id, names.clone(), bound, clock, tags, queue.clone()));
+        let timing = Timing { deadline, heartbeat: LONGEST_HEARTBEAT.min(bound / 4) };
+        let client = Client::start(store, timing, coherence.clone()).await?;
+
+        let (runtime, tokens) = (Handle::current(), AtomicU64::new(0));
+        let remote = Arc::new(Self {
+            client,
+            names,
+            coherence,
+            queue,
+            deadline,
+            runtime,
+            first_token,
+            tokens,
+        });
+        tokio::spawn(queue::retry(remote.queue.clone(), Arc::downgrade(&remote)));
+        Ok(remote)
+    }
+
+    fn token(&self) -> Token {
+        Token(self.first_token.wrapping_add(self.tokens.fetch_add(1, Relaxed).into()))
+    }
+
+    fn notice(&self, kind: Kind, subject: &[u8]) -> bytes::Bytes {
+        Notice { sender: self.coherence.id, kind, subject }.to_bytes()
+    }
+
+    pub fn status(&self) -> RemoteStatus {
+        let (nodes, listening) = (self.client.status(), self.coherence.moment().covered);
+        RemoteStatus { nodes, listening, queued: self.queue.owed() }
+    }
+
+    /// Invalidates a tag everywhere. `here` does it in this instance.
+    pub async fn invalidate_tag(&self, name: &str, here: impl FnOnce()) -> Result<(), Error> {
+        let notice = self.notice(Kind::Tag, &[&self.names.namespace, name.as_bytes()].concat());
+        let invalidation = self.queue.of_tag(self.names.tag(name), Names::stripe(name), notice);
+        let ticket = self.queue.open(vec![invalidation]);
+        here();
+        self.apply(ticket).await
+    }
+}
+
+impl Drop for Remote {
+    fn drop(&mut self) {
+        self.queue.close();
+    }
+}

@@ -1,0 +1,47 @@
+//! Removes the bytes of the entries that carry a tag.
+//!
+//! It walks the namespace's keys. A list of each tag's keys would cost every fill a write, and a
+//! server short of memory would evict it first, as nothing reads it.
+
+use futures_util::StreamExt;
+use seawall_remote::{Fault, Key, Request};
+
+use super::Remote;
+use super::format::record;
+use super::versions::found;
+
+/// Few enough that even large values do not hold up other reads.
+const READ_AT_ONCE: usize = 64;
+const PAGE_PATIENCE: std::time::Duration = std::time::Duration::from_secs(30);
+
+impl Remote {
+    /// Returns how many it removed. The tag must be invalid already.
+    pub async fn purge(&self, tag: &str) -> Result<usize, Fault> {
+        let mut removed = 0;
+        for connection in self.client.connections().await? {
+            let mut pages = connection.keys(&self.names.namespace);
+            let silent = |_| Fault::unavailable("a node stopped listing its keys");
+            while let Some(page) =
+                tokio::time::timeout(PAGE_PATIENCE, pages.next()).await.map_err(silent)?
+            {
+                for keys in page?.chunks(READ_AT_ONCE) {
+                    removed += self.purge_among(keys, tag).await?;
+                }
+            }
+        }
+        Ok(removed)
+    }
+
+    async fn purge_among(&self, keys: &[Key], tag: &str) -> Result<usize, Fault> {
+        let reads = self.client.send(keys.iter().cloned().map(Request::get));
+        let mut deletes = Vec::new();
+        for (key, reply) in keys.iter().zip(reads.replies().await) {
+            let head = found(reply?).and_then(|raw| record::parse(&raw));
+            if head.is_some_and(|(head, _)| head.tags.iter().any(|(own, _)| own == tag)) {
+                deletes.push(Request::delete(key.clone(), None));
+            }
+        }
+        let replies = self.client.send(deletes).replies().await;
+        replies.into_iter().try_fold(0, |removed, reply| reply.map(|_| removed + 1))
+    }
+}

@@ -1,0 +1,136 @@
+//! The first half of `set` and `update`: taking keys from whoever holds them.
+//!
+//! A value is never written unconditionally. Such a write could sit in a dead connection, outlast
+//! the delete that was queued in its place, and bring back what had since been invalidated.
+
+use bytes::Bytes;
+use seawall_local::Lookup;
+use seawall_remote::{Condition, Fault, Request};
+
+use super::claims::{Claim, Claims};
+use super::format::names::Address;
+use super::format::record::Head;
+use super::lease::Lease;
+use super::look::Sight;
+use super::queue::Ticket;
+use super::tier::Tier;
+use super::versions::{Versions, found};
+use crate::cache::{Key, Value};
+use crate::engine::Engine;
+use crate::error::Error;
+use crate::write::Tagging;
+
+/// Keys that are invalid in this instance, and are about to be so everywhere.
+pub(crate) struct Notified<'t, K, V> {
+    tier: &'t Tier<K, V>,
+    addresses: Vec<Address>,
+    ticket: Ticket<'t>,
+}
+
+impl<K: Key, V: Value> Tier<K, V> {
+    /// Queues the keys' invalidations. Call it before invalidating them in the local tier.
+    pub fn notify<'k, Q: Lookup<K> + ?Sized + 'k, E>(
+        &self,
+        keys: impl Iterator<Item = &'k Q>,
+    ) -> Result<Notified<'_, K, V>, Error<E>> {
+        let addresses: Vec<_> = keys.map(|key| self.address(key)).collect();
+        let invalidation = |address: &Address| self.space.invalidation(&address.key);
+        // If one key is unfit, the others' invalidations are left owed.
+        let ticket =
+            self.space.remote.queue.open(addresses.iter().flatten().map(invalidation).collect());
+        Ok(Notified {
+            tier: self,
+            addresses: addresses.into_iter().collect::<Result<_, _>>()?,
+            ticket,
+        })
+    }
+
+    /// Clears the cache everywhere. `here` does it in this instance.
+    pub async fn clear(&self, here: impl FnOnce()) -> Result<(), Error> {
+        let ticket = self.space.remote.queue.open(self.space.clear.to_vec());
+        here();
+        self.space.remote.apply(ticket).await
+    }
+}
+
+impl<K: Key, V: Value> Notified<'_, K, V> {
+    /// Deletes the keys.
+    pub async fn apply(self) -> Result<(), Error> {
+        self.tier.space.remote.apply(self.ticket).await
+    }
+
+    /// Says that a fenced write has done the work of the deletes.
+    pub fn confirm(self) {
+        self.ticket.confirm(vec![true; self.addresses.len()]);
+    }
+
+    /// Puts a lease in place of whatever each key holds, and reads the versions for its new value.
+    /// A key whose tagging is open takes that of the record it replaces. Also returns whether every
+    /// key is invalid everywhere.
+    pub async fn seize<Q: Lookup<K> + ?Sized>(
+        self,
+        engine: &Engine<K, V>,
+        keys: &[&Q],
+        taggings: &mut [Tagging],
+        learns: bool,
+    ) -> (Claims, bool) {
+        let Self { tier, addresses, ticket } = self;
+        let (space, remote) = (&tier.space, &*tier.space.remote);
+        let mut claims = Claims::new(space, Versions::default(), remote.coherence.moment(), learns);
+        let (mut requests, mut needs) = (Vec::new(), Versions::default());
+        for (at, address) in addresses.iter().enumerate() {
+            engine.list(tier, keys[at], address);
+            needs.want(space.lane_key(space.lane(&address.key)));
+            taggings[at].names().for_each(|tag| needs.want_tag(&remote.names, tag));
+            if taggings[at].is_open {
+                requests.push(Request::get(address.key.clone()));
+            }
+            let head = Head { whole_key: address.whole.clone(), ..Head::default() };
+            let mut lease = Lease::new(space, &address.key, head, Bytes::new());
+            requests
+                .push(lease.take(Condition::Always, Some(ticket.invalidations[at].notice.clone())));
+            claims.list.push(Claim { lease: Some(lease), ..Claim::new(address, Ok(false)) });
+        }
+        let leases = remote.client.send(requests);
+        claims.read_versions(needs).await;
+
+        let (mut replies, mut kept) = (leases.replies().await.into_iter(), Versions::default());
+        for (claim, tagging) in claims.list.iter_mut().zip(taggings) {
+            if tagging.is_open
+                && let Some(Ok(old)) = replies.next()
+                && let Some(head) = Sight::new(found(old), &claim.address).head
+                && (head.declared || !head.tags.is_empty())
+            {
+                tagging.keep(head.tags.into_iter().map(|(tag, _)| tag).collect(), head.declared);
+                tagging.names().for_each(|tag| kept.want_tag(&remote.names, tag));
+            }
+            if let Some((lease, reply)) = claim.lease.as_mut().zip(replies.next()) {
+                let taken = lease.note(&reply);
+                claim.note_taken(taken);
+            }
+        }
+
+        // A full server takes no lease, but still deletes.
+        let is_refused = |claim: &Claim| matches!(claim.outcome, Err(Fault::Refused(_)));
+        let refused =
+            claims.list.iter().zip(&ticket.invalidations).filter(|(claim, _)| is_refused(claim));
+        let refused: Vec<_> = refused.map(|(_, invalidation)| invalidation.clone()).collect();
+        let mut deleted = remote.delete(&refused).await.into_iter();
+        let applied = |claim: &Claim| {
+            if is_refused(claim) { deleted.next() == Some(true) } else { claim.outcome.is_ok() }
+        };
+        let is_applied = ticket.confirm(claims.list.iter().map(applied).collect());
+        claims.create(kept).await;
+        (claims, is_applied)
+    }
+}
+
+impl Claims {
+    /// Whether every value's record was written under its lease.
+    pub fn all_stored(&self) -> bool {
+        self.list.iter().all(|claim| {
+            claim.outcome == Ok(true)
+                && claim.lease.as_ref().is_some_and(|lease| lease.head.body.is_some())
+        })
+    }
+}

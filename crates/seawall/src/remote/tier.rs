@@ -1,0 +1,268 @@
+//! A cache's remote tier: its keys and values to bytes and back.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Weak};
+
+use bytes::Bytes;
+use seawall_local::{Lookup, Span};
+use seawall_remote::{Fault, Key as RemoteKey};
+use tokio::sync::Mutex;
+
+use super::Remote;
+use super::coherence::{Follower, Moment};
+use super::directory::Directory;
+use super::format::key_text::Unfit;
+use super::format::names::{Address, LONGEST_PREFIX};
+use super::format::payload;
+use super::format::record::{Body, Form, Head, Id, Shape, to_millis, to_span};
+use super::proof::Proof;
+use super::space::{Space, count};
+use crate::cache::{Key, Value};
+use crate::codec::{Codec, CodecError};
+use crate::engine::Engine;
+use crate::error::Error;
+use crate::fill::{Fill, Keep};
+use crate::freshness::{Freshness, Life, Standing};
+use crate::stats::Stats;
+use crate::tags::{Carried, TagSet};
+
+/// How a cache's keys and values are written.
+pub(crate) struct Coding<K, V> {
+    pub key: fn(&K, &mut RemoteKey) -> Result<(), Unfit>,
+    pub value: Box<dyn Codec<V>>,
+}
+
+pub(crate) struct Tier<K, V> {
+    pub(super) space: Arc<Space>,
+    coding: Coding<K, V>,
+    shape: Shape,
+    /// `None` if the cache has no local tier.
+    directory: Option<Directory<K>>,
+    /// So that this instance's calls of `modify` do not fight each other.
+    pub(super) turns: [Mutex<()>; 64],
+}
+
+/// A valid value in the remote tier, not yet decoded.
+#[derive(Clone, Copy)]
+pub(super) struct Found<'r> {
+    pub head: &'r Head,
+    pub body: &'r Body,
+    pub payload: &'r [u8],
+    pub life: Life,
+    /// In milliseconds.
+    age: u64,
+}
+
+impl Found<'_> {
+    #[inline]
+    pub fn age(&self) -> Span {
+        to_span(self.age)
+    }
+
+    /// `None` if no policy could serve it.
+    #[inline]
+    pub fn standing(&self, freshness: &Freshness) -> Option<Standing> {
+        let (age, Life { due, ttl, kept }) = (self.age(), self.life);
+        (age < kept).then(|| freshness.standing(due, ttl, |span| age < span))
+    }
+}
+
+impl Remote {
+    /// Whether a cache of this name can have remote keys.
+    pub fn has_room_for(&self, name: &str) -> bool {
+        self.names.prefix(name).len() <= LONGEST_PREFIX
+    }
+}
+
+impl<K: Key, V: Value> Tier<K, V> {
+    pub fn new(
+        remote: Arc<Remote>,
+        name: &str,
+        coding: Coding<K, V>,
+        version: u32,
+        freshness: &Freshness,
+        has_local: bool,
+    ) -> Self {
+        let prefix = remote.names.prefix(name);
+        Self {
+            space: Arc::new(Space::new(remote, prefix, to_millis(freshness.longest()))),
+            shape: Shape { version, codec: crc32fast::hash(coding.value.name().as_bytes()) },
+            coding,
+            directory: has_local.then(Directory::new),
+            turns: std::array::from_fn(|_| Mutex::default()),
+        }
+    }
+
+    /// Has `engine` hear of other instances' invalidations.
+    pub fn follow(&self, engine: &Arc<Engine<K, V>>) {
+        let follower: Weak<Engine<K, V>> = Arc::downgrade(engine);
+        self.space.remote.coherence.add(
+            &self.space.prefix,
+            engine.local.validity.clone(),
+            follower,
+        );
+    }
+
+    #[inline]
+    pub fn has_local(&self) -> bool {
+        self.directory.is_some()
+    }
+
+    pub fn add_counts(&self, stats: &mut Stats) {
+        self.space.counts.add_to(stats);
+    }
+
+    #[inline]
+    pub(super) fn address<Q: Lookup<K> + ?Sized, E>(&self, key: &Q) -> Result<Address, Error<E>> {
+        let mut text = self.space.prefix.clone();
+        match (self.coding.key)(&key.to_key(), &mut text) {
+            Ok(()) => Ok(self.space.remote.names.fit(text)),
+            Err(cause) => Err(Error::Invalid(format!("the key's `Serialize` failed: {cause}"))),
+        }
+    }
+
+    /// The body and payload for `fill`, as loaded just now under the lease `id`.
+    pub(super) fn encode(
+        &self,
+        fill: &Fill<V>,
+        id: Id,
+        key: &RemoteKey,
+    ) -> (Body, Result<Bytes, Fault>) {
+        let packed = fill.value.as_deref().map_or(Ok((Form::Absent, Vec::new())), |value| {
+            let mut plain = Vec::with_capacity(128);
+            self.coding.value.encode(value, &mut plain).and_then(|()| payload::pack(plain))
+        });
+        let form = packed.as_ref().map_or(Form::Withheld, |(form, _)| *form);
+        let [due, ttl, kept] = [fill.life.due, fill.life.ttl, fill.life.kept].map(to_millis);
+        let loaded_at = self.space.remote.client.time(key);
+        let payload = packed.map(|(_, payload)| payload.into());
+        let unfit = |cause| Fault::refused(format!("it cannot be encoded: {cause}"));
+        (Body { id, shape: self.shape, form, loaded_at, due, ttl, kept }, payload.map_err(unfit))
+    }
+
+    #[inline]
+    fn decode(&self, found: &Found<'_>) -> Result<Option<Arc<V>>, CodecError> {
+        if found.body.form == Form::Absent {
+            return Ok(None);
+        }
+        let plain = payload::unpack(found.body.form, found.payload)?;
+        Ok(Some(Arc::new(self.coding.value.decode(&plain)?)))
+    }
+
+    /// Says on what terms `fill` is kept and shared, given that it was valid at `checked`.
+    #[inline]
+    pub(super) fn vouch(
+        &self,
+        fill: &mut Fill<V>,
+        address: &Address,
+        checked: Moment,
+        body: Option<Id>,
+    ) {
+        fill.trusted_until =
+            fill.trusted_until.min(checked.time + self.space.remote.coherence.bound);
+        fill.keep = match (self.has_local(), checked.covered) {
+            (false, _) => Keep::No,
+            (true, true) => Keep::Followed,
+            (true, false) => {
+                Keep::Proved(Proof::new(&self.space, address, body, fill.trusted_until))
+            }
+        };
+    }
+
+    #[inline]
+    pub(super) fn count_hit(&self, fill: &Fill<V>) {
+        self.space.counts.hits.fetch_add(1, Relaxed);
+        if fill.stale {
+            self.space.counts.stale.fetch_add(1, Relaxed);
+        }
+    }
+}
+
+impl<K: Key, V: Value> Engine<K, V> {
+    /// A record's value, if it was written for this version of the type. `now` is its node's time.
+    #[inline]
+    pub(super) fn found<'r>(
+        &self,
+        tier: &Tier<K, V>,
+        head: &'r Head,
+        payload: &'r [u8],
+        now: u64,
+    ) -> Option<Found<'r>> {
+        let body = head.body.as_ref().filter(|body| body.shape == tier.shape)?;
+        let (due, ttl) = (to_span(body.due), to_span(body.ttl));
+        let life = self.local.freshness.timetable(body.form == Form::Absent, due, ttl);
+        Some(Found { head, body, payload, life, age: now.saturating_sub(body.loaded_at) })
+    }
+
+    /// Decodes a value that was valid at `checked`. `stamp` is from before then, and is needed only
+    /// if the fill is going to a flight or to the load that the read is nested in.
+    #[inline]
+    pub(super) fn promote(
+        &self,
+        tier: &Tier<K, V>,
+        found: &Found<'_>,
+        address: &Address,
+        checked: Moment,
+        stamp: Option<u64>,
+    ) -> Option<Fill<V>> {
+        if found.body.form == Form::Withheld {
+            return None;
+        }
+        let undecodable = |cause: CodecError| {
+            if count(&tier.space.counts.undecodable) {
+                tracing::warn!(cache = self.name, %cause, "an entry does not decode; raise the cache's `version`");
+            }
+        };
+        let value = tier.decode(found).map_err(undecodable).ok()?;
+        let Head { tags, declared, .. } = found.head;
+        let tags = stamp.filter(|_| *declared || !tags.is_empty()).map(|stamp| {
+            let carry = |(name, id): &(String, Id)| Carried {
+                tag: self.tags().resolve(name, stamp),
+                version: id.0,
+            };
+            TagSet { own: tags.iter().map(carry).collect(), inherited: None }
+        });
+        let mut fill = Fill {
+            value,
+            tags,
+            declared: *declared,
+            stamp: stamp.unwrap_or(0),
+            life: found.life,
+            age: found.age.saturating_mul(1_000_000),
+            stale: found.age() >= found.life.ttl,
+            trusted_until: u64::MAX,
+            keep: Keep::No,
+        };
+        tier.vouch(&mut fill, address, checked, Some(found.body.id));
+        Some(fill)
+    }
+
+    /// Lets notices reach the key's flight and entry. Call it between starting the flight and
+    /// asking the remote tier.
+    #[inline]
+    pub(super) fn list<Q: Lookup<K> + ?Sized>(
+        &self,
+        tier: &Tier<K, V>,
+        key: &Q,
+        address: &Address,
+    ) {
+        if let Some(directory) = &tier.directory
+            && tier.space.remote.coherence.may_hear()
+        {
+            directory.add(&address.key, key.to_key(), |key| {
+                let mut fence = self.flights.lock(key);
+                fence.flight(key).is_some()
+                    || self.local.values.contains(key)
+                    || self.local.absent.contains(key)
+            });
+        }
+    }
+}
+
+impl<K: Key, V: Value> Follower for Engine<K, V> {
+    fn forget(&self, remote_key: &[u8]) {
+        if let Some(directory) = self.remote.as_ref().and_then(|tier| tier.directory.as_ref()) {
+            directory.keys(remote_key).iter().for_each(|key| self.invalidate(key));
+        }
+    }
+}

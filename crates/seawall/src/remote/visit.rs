@@ -1,0 +1,106 @@
+//! What a read remembers of the remote tier from one round to the next.
+
+use std::time::Duration;
+
+use seawall_local::Lookup;
+use seawall_remote::Fault;
+use smallvec::SmallVec;
+use tokio::time::{Instant, timeout};
+
+use super::format::names::Address;
+use super::format::record::Id;
+use super::look::Sights;
+use super::tier::Tier;
+use super::versions::Versions;
+use crate::cache::{Key, Value};
+use crate::engine::Step;
+use crate::error::Error;
+use crate::read::Want;
+
+/// Without notices, a follower looks again after an eighth of its wait so far, within these limits.
+const SHORTEST_PAUSE: Duration = Duration::from_millis(2);
+const LONGEST_PAUSE: Duration = Duration::from_millis(100);
+
+pub(crate) struct Visit<'t, K, V> {
+    pub(super) tier: &'t Tier<K, V>,
+    /// One for each want.
+    pub(super) errands: SmallVec<[Errand; 1]>,
+    /// Whether the loader can add tags.
+    pub(super) learns: bool,
+    /// Whether another instance has just written a key that this read was about to lease.
+    pub(super) is_contested: bool,
+    following_since: Option<Instant>,
+}
+
+#[derive(Default)]
+pub(super) struct Errand {
+    pub address: Address,
+    /// The lease whose outcome the read is waiting for.
+    pub following: Option<Id>,
+    /// How often the key's bell had rung before the last look.
+    pub rings: u64,
+    /// Whether a value that is due for refresh has been handed to the local tier.
+    pub promoted: bool,
+    /// After one failure the key does without the remote tier, so that it costs one deadline.
+    pub fault: Option<Fault>,
+}
+
+impl<'t, K: Key, V: Value> Visit<'t, K, V> {
+    #[inline]
+    pub fn new<Q: Lookup<K> + ?Sized, E>(
+        tier: &'t Tier<K, V>,
+        wants: &[Want<'_, Q, K, V>],
+        learns: bool,
+    ) -> Result<Self, Error<E>> {
+        let mut errands = SmallVec::with_capacity(wants.len());
+        for want in wants {
+            errands.push(Errand { address: tier.address(want.key)?, ..Errand::default() });
+        }
+        Ok(Self { tier, errands, learns, is_contested: false, following_since: None })
+    }
+
+    /// Reads the wants at `positions`, with the versions of their declared tags.
+    #[inline]
+    pub(super) async fn look<Q: ?Sized>(
+        &self,
+        wants: &mut [Want<'_, Q, K, V>],
+        positions: &[usize],
+        versions: &mut Versions,
+    ) -> Sights {
+        let space = &self.tier.space;
+        let mut addresses = SmallVec::<[&Address; 1]>::with_capacity(positions.len());
+        for &at in positions {
+            addresses.push(&self.errands[at].address);
+            for tag in wants[at].declared.iter().flatten() {
+                versions.want_tag(&space.remote.names, tag);
+            }
+        }
+        space.look(&addresses, versions).await
+    }
+
+    pub(super) fn followed_for(&self) -> Duration {
+        self.following_since.map_or(Duration::ZERO, |since| since.elapsed())
+    }
+
+    /// If a key is following another instance's lease, waits until it is worth looking again.
+    pub fn follow<Q: ?Sized>(
+        &mut self,
+        wants: &[Want<'_, Q, K, V>],
+    ) -> Option<impl Future<Output = ()> + use<'t, K, V, Q>> {
+        let errand =
+            &self.errands[wants.iter().position(|want| matches!(want.step, Step::Follow(_)))?];
+        let coherence = &self.tier.space.remote.coherence;
+        let (bell, rings) = (coherence.bell(&errand.address.key), errand.rings);
+        let waited = self.following_since.get_or_insert_with(Instant::now).elapsed();
+        let pause = match (std::mem::take(&mut self.is_contested), coherence.moment().covered) {
+            (true, _) => None,
+            (false, true) => Some(LONGEST_PAUSE),
+            (false, false) => Some((waited / 8).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)),
+        };
+        Some(async move {
+            if let Some(pause) = pause {
+                let _either_way = timeout(pause, bell.after(rings)).await;
+            }
+        })
+    }
+}
