@@ -4,6 +4,7 @@ mod client;
 mod fault;
 mod key;
 mod request;
+mod signal;
 mod store;
 pub mod testing;
 

@@ -61,7 +61,9 @@ impl Drop for Dispatcher {
         let unsent = std::mem::take(&mut queue.batches);
         drop(queue);
         drop(unsent);
-        self.0.link.send_replace(Link::Down(Fault::unavailable("the node is no longer in use")));
+        self.0
+            .link
+            .change(|link| *link = Link::Down(Fault::unavailable("the node is no longer in use")));
     }
 }
 

@@ -39,7 +39,7 @@ pub(super) async fn run(shared: &Shared, node: &Node) {
     let mut failures = 0;
     loop {
         let Err(fault) = listen(shared, node, &mut failures).await;
-        node.heard.send_replace(Some(Err(fault)));
+        node.set_heard(Err(fault));
         shared.report(&shared.surveyed.lock());
         sleep(back_off(failures)).await;
         failures += 1;
@@ -66,7 +66,7 @@ async fn listen(
             } else {
                 *failures = 0;
             }
-            node.heard.send_replace(Some(Ok(sent)));
+            node.set_heard(Ok(sent));
             shared.report(&surveyed);
         }
         sleep(shared.timing.heartbeat).await;
@@ -76,7 +76,7 @@ async fn listen(
 impl Shared {
     /// A node that has joined unseen is not being heard, so the layout's age counts too.
     pub(super) fn report(&self, surveyed: &Option<Instant>) {
-        let heard = |node: &Arc<Node>| node.heard.borrow().as_ref()?.as_ref().ok().copied();
+        let heard = |node: &Arc<Node>| node.heard.get(|heard| heard.clone()?.ok());
         let hearing = match &*self.map.read() {
             Ok(map) if !map.channel => Hearing::NoChannel,
             Ok(map) => {

@@ -63,9 +63,8 @@ async fn watch(
         }
         node.set(Link::Up(connection.clone()));
 
-        let mut link = node.link.subscribe();
-        let trouble = link.wait_for(|link| !matches!(link, Link::Up(_)));
-        let _either_way = timeout(shared.timing.heartbeat, trouble).await.is_ok();
+        let trouble = node.link.wait(|link| (!matches!(link, Link::Up(_))).then_some(()));
+        let _either_way = timeout(shared.timing.heartbeat, trouble).await;
         if node.fault().is_some() {
             relapses = recovered.filter(|at| at.elapsed() < PROBATION).map_or(0, |_| relapses + 1);
             sleep(SHORTEST_REST * ((1 << relapses.min(4)) - 1)).await;

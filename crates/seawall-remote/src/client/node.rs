@@ -7,12 +7,12 @@ use std::task::Waker;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::sync::watch;
 use tokio::time::Instant;
 
 use super::batch::{Batch, Slot};
 use crate::fault::Fault;
 use crate::request::Request;
+use crate::signal::Signal;
 use crate::store::Connection;
 
 /// Over a million requests. Beyond it they are refused.
@@ -21,9 +21,9 @@ const MOST_BATCHES: usize = 8192;
 pub(super) struct Node {
     pub name: String,
     pub queue: Mutex<Queue>,
-    pub link: watch::Sender<Link>,
+    pub link: Signal<Link>,
     /// The send time of its subscription's last answered heartbeat. `None` before the first try.
-    pub heard: watch::Sender<Option<Result<Instant, Fault>>>,
+    pub heard: Signal<Option<Result<Instant, Fault>>>,
     /// What its clock showed when the client started, in microseconds.
     started: AtomicU64,
 }
@@ -38,9 +38,10 @@ pub(super) struct Queue {
 }
 
 /// The node's breaker. A request that goes unanswered opens it, and a prompt probe closes it.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub(super) enum Link {
     /// Requests wait for the outcome, within their deadline.
+    #[default]
     Connecting,
     Up(Arc<dyn Connection>),
     /// Requests fail at once.
@@ -52,8 +53,8 @@ impl Node {
         Self {
             name,
             queue: Mutex::default(),
-            link: watch::Sender::new(Link::Connecting),
-            heard: watch::Sender::new(None),
+            link: Signal::default(),
+            heard: Signal::default(),
             started: AtomicU64::new(0),
         }
     }
@@ -78,20 +79,17 @@ impl Node {
     }
 
     pub async fn connection(&self) -> Result<Arc<dyn Connection>, Fault> {
-        let mut link = self.link.subscribe();
-        loop {
-            match &*link.borrow_and_update() {
-                Link::Up(connection) => return Ok(connection.clone()),
-                Link::Down(fault) => return Err(fault.clone()),
-                Link::Connecting => {}
-            }
-            let _never_closed = link.changed().await;
-        }
+        let settled = |link: &Link| match link {
+            Link::Up(connection) => Some(Ok(connection.clone())),
+            Link::Down(fault) => Some(Err(fault.clone())),
+            Link::Connecting => None,
+        };
+        self.link.wait(settled).await
     }
 
     /// Sets the link, and logs when the breaker opens or closes.
     pub fn set(&self, link: Link) {
-        match (&self.link.send_replace(link.clone()), link) {
+        match (&self.link.change(|now| std::mem::replace(now, link.clone())), link) {
             (Link::Up(_) | Link::Connecting, Link::Down(fault)) => {
                 tracing::warn!(node = self.name, %fault, "a cache node is down");
             }
@@ -102,30 +100,32 @@ impl Node {
 
     /// Has a new connection made, if `broken` is the one in use.
     pub fn replace(&self, broken: &Arc<dyn Connection>) {
-        self.link.send_if_modified(|link| {
-            let in_use = matches!(link, Link::Up(connection) if Arc::ptr_eq(connection, broken));
-            if in_use {
+        self.link.change(|link| {
+            if matches!(link, Link::Up(connection) if Arc::ptr_eq(connection, broken)) {
                 *link = Link::Connecting;
             }
-            in_use
         });
     }
 
     pub fn fault(&self) -> Option<Fault> {
-        if let Link::Down(fault) = &*self.link.borrow() { Some(fault.clone()) } else { None }
+        self.link.get(|link| if let Link::Down(fault) = link { Some(fault.clone()) } else { None })
     }
 
     pub async fn recovery(&self) {
         let is_over = |link: &Link| matches!(link, Link::Up(_)) || self.queue.lock().closed;
-        let _never_closed = self.link.subscribe().wait_for(is_over).await.is_ok();
+        self.link.wait(|link| is_over(link).then_some(())).await;
     }
 
     /// Waits until both connections have been tried. Returns what went wrong.
     pub async fn first_contact(&self) -> Option<Fault> {
-        if let Err(fault) = self.connection().await {
-            return Some(fault);
+        match self.connection().await {
+            Ok(_) => self.heard.wait(Clone::clone).await.err(),
+            Err(fault) => Some(fault),
         }
-        self.heard.subscribe().wait_for(Option::is_some).await.ok()?.clone()?.err()
+    }
+
+    pub fn set_heard(&self, heard: Result<Instant, Fault>) {
+        self.heard.change(|last| *last = Some(heard));
     }
 
     #[inline]

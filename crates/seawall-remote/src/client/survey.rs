@@ -90,7 +90,7 @@ fn start(shared: &Arc<Shared>, name: &str, channel: bool) -> (Arc<Node>, [Task; 
     let hearing = Task::spawn(async move {
         match channel {
             true => hearing::run(&heard.0, &heard.1).await,
-            false => _ = heard.1.heard.send_replace(Some(Ok(Instant::now()))),
+            false => heard.1.set_heard(Ok(Instant::now())),
         }
     });
     (node, [dispatch, link, hearing])

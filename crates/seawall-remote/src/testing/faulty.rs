@@ -11,9 +11,10 @@ use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use futures_util::stream::BoxStream;
 use parking_lot::Mutex;
-use tokio::sync::{mpsc, oneshot, watch};
+use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep, sleep_until};
 
+use crate::signal::Signal;
 use crate::{
     Action, Connection, Fault, Key, Layout, Limits, Listener, Reply, Request, Status, Store,
 };
@@ -47,7 +48,7 @@ pub struct FaultyStore {
 }
 
 struct Network {
-    faults: watch::Sender<Faults>,
+    faults: Signal<Faults>,
     random: Mutex<fastrand::Rng>,
     batches: AtomicU64,
 }
@@ -73,13 +74,13 @@ impl FaultyStore {
     /// Wraps `store`. `seed` decides the delays and losses.
     pub fn new(store: Arc<dyn Store>, seed: u64) -> Self {
         let random = Mutex::new(fastrand::Rng::with_seed(seed));
-        let network = Network { faults: watch::Sender::default(), random, batches: 0.into() };
+        let network = Network { faults: Signal::default(), random, batches: 0.into() };
         Self { store, network: Arc::new(network) }
     }
 
     /// Changes the faults.
     pub fn set(&self, change: impl FnOnce(&mut Faults)) {
-        self.network.faults.send_modify(change);
+        self.network.faults.change(change);
     }
 
     /// Ends every fault.
@@ -95,7 +96,10 @@ impl FaultyStore {
 
 impl Path {
     fn faults(&self) -> Faults {
-        let faults = self.0.faults.borrow();
+        self.0.faults.get(|faults| self.own(faults))
+    }
+
+    fn own(&self, faults: &Faults) -> Faults {
         let applies = faults.node.is_none() || faults.node == self.1;
         if applies { faults.clone() } else { Faults::default() }
     }
@@ -107,8 +111,7 @@ impl Path {
     }
 
     async fn thaw(&self) {
-        let mut changes = self.0.faults.subscribe();
-        while self.faults().frozen && changes.changed().await.is_ok() {}
+        self.0.faults.wait(|faults| (!self.own(faults).frozen).then_some(())).await;
     }
 
     /// Carries one message one way.
@@ -251,6 +254,6 @@ impl Connection for Line {
 
 impl fmt::Debug for FaultyStore {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("FaultyStore").field(&*self.network.faults.borrow()).finish()
+        f.debug_tuple("FaultyStore").field(&self.network.faults.get(Faults::clone)).finish()
     }
 }
