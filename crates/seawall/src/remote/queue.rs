@@ -3,8 +3,8 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Bound::{Excluded, Unbounded};
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -50,6 +50,8 @@ pub(super) struct Queue {
     /// Notified when a ticket ends, and when something new is owed.
     settled: Notify,
     work: Notify,
+    /// How often a node may have come back with old values.
+    rewinds: AtomicU64,
     all_tags: Cover,
     rewind: Option<Duration>,
 }
@@ -94,8 +96,8 @@ impl Queue {
             cover: None,
         };
         let all_tags = names.epochs.iter().enumerate().map(epoch).collect();
-        let (state, busy, settled, work) = Default::default();
-        Self { state, busy, settled, work, all_tags, rewind }
+        let (state, busy, settled, work, rewinds) = Default::default();
+        Self { state, busy, settled, work, rewinds, all_tags, rewind }
     }
 
     pub fn of_tag(&self, key: Key, stripe: usize, notice: Bytes) -> Invalidation {
@@ -139,6 +141,12 @@ impl Queue {
             state.done_bytes = 0;
             done.chain(covers).for_each(|invalidation| state.owe(invalidation));
         });
+        self.rewinds.fetch_add(self.rewind.is_some().into(), Release);
+    }
+
+    #[inline]
+    pub fn rewinds(&self) -> u64 {
+        self.rewinds.load(Acquire)
     }
 
     pub fn owed(&self) -> usize {

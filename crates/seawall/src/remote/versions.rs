@@ -173,10 +173,16 @@ impl Remote {
     /// invalidation of its key that the node has not confirmed.
     #[inline]
     pub(super) async fn ask(&self, requests: Requests) -> Replies {
-        if self.queue.is_busy() {
-            return Box::pin(self.ask_warily(requests)).await;
+        let rewinds = self.queue.rewinds();
+        let mut replies = match self.queue.is_busy() {
+            true => Box::pin(self.ask_warily(requests)).await,
+            false => self.client.send(requests).replies().await,
+        };
+        // What is owed since the restart was not yet in doubt when these were sent.
+        if self.queue.rewinds() != rewinds {
+            replies.fill(Err(Fault::unavailable("a node restarted during the read")));
         }
-        self.client.send(requests).replies().await
+        replies
     }
 
     async fn ask_warily(&self, mut requests: Requests) -> Replies {

@@ -1,5 +1,7 @@
 //! How values become bytes for the remote tier.
 
+mod nulls;
+
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -19,11 +21,11 @@ pub trait Codec<V>: Send + Sync + 'static {
 }
 
 /// The default: MessagePack with field names, so that `flatten`, `untagged`, and skipped or
-/// reordered fields all survive.
+/// reordered fields all survive. It refuses `Some(None)`, which it could not tell from `None`.
 #[derive(Clone, Copy, Debug)]
 pub struct MessagePack;
 
-/// JSON. As ever, a map's keys must be text, and `Some(None)` comes back as `None`.
+/// JSON, which cannot hold NaN, the infinities, or a map with compound keys.
 #[derive(Clone, Copy, Debug)]
 pub struct Json;
 
@@ -39,6 +41,7 @@ impl<V: Serialize + DeserializeOwned> Codec<V> for MessagePack {
     }
 
     fn encode(&self, value: &V, out: &mut Vec<u8>) -> Result<(), CodecError> {
+        nulls::check(value)?;
         let mut writer = rmp_serde::Serializer::new(out).with_struct_map().with_human_readable();
         Ok(value.serialize(&mut writer)?)
     }
@@ -56,6 +59,7 @@ impl<V: Serialize + DeserializeOwned> Codec<V> for Json {
     }
 
     fn encode(&self, value: &V, out: &mut Vec<u8>) -> Result<(), CodecError> {
+        nulls::check(value)?;
         Ok(serde_json::to_writer(out, value)?)
     }
 

@@ -1,0 +1,179 @@
+//! Promise 1: one load across instances.
+
+use crate::fleet::*;
+
+everywhere!(
+    callers_in_four_instances_share_one_load,
+    an_absent_key_is_loaded_once_for_all,
+    a_load_longer_than_its_lease_keeps_it,
+    a_cancelled_holder_is_replaced_at_once,
+    a_holder_that_vanishes_is_replaced_within_three_seconds,
+    instances_that_waited_for_a_failed_load_do_not_retry_it,
+    overlapping_batches_load_each_key_once,
+);
+
+async fn callers_in_four_instances_share_one_load(fleet: Fleet) {
+    let mut members = vec![fleet.witness().await];
+    for _ in 0..3 {
+        members.push(fleet.join().await);
+    }
+    for (key, tagged) in [(1, Tagged::Not), (2, Tagged::Declared), (3, Tagged::Learnt)] {
+        let read = |at: usize| {
+            let member = members[at % 4].clone();
+            tokio::spawn(async move { member.read_as(tagged, key, || member.db.row(key)).await })
+        };
+        assert_eq!(results((0..200).map(read).collect()).await, vec![Ok(Some(1)); 200]);
+        assert_eq!(fleet.db.queries(), key as usize, "{tagged:?}");
+    }
+}
+
+async fn an_absent_key_is_loaded_once_for_all(fleet: Fleet) {
+    let (a, b) = fleet.pair().await;
+    assert_eq!(a.read(404).await, Ok(None));
+    let answer = b.report(404).await;
+    assert_eq!((answer.value, answer.source, fleet.db.queries()), (None, Source::Remote, 1));
+}
+
+async fn a_load_longer_than_its_lease_keeps_it(fleet: Fleet) {
+    let (a, b) = fleet.pair().await;
+    let held = a.hold(Tagged::Declared, 1).await;
+    let follower = b.start(async |b| b.read_tagged(1).await).await;
+    sleep(4 * SECOND).await;
+    let waiter = a.start(async |a| a.read_tagged(1).await).await;
+    assert_eq!(held.finish().await, Ok(Some(1)));
+    assert_eq!(results(vec![follower, waiter]).await, [Ok(Some(1)), Ok(Some(1))]);
+    assert_eq!(fleet.db.queries(), 1);
+}
+
+async fn a_cancelled_holder_is_replaced_at_once(fleet: Fleet) {
+    let (a, b) = fleet.pair().await;
+    let held = a.hold(Tagged::Not, 1).await;
+    let follower = b.start_read(1).await;
+    held.task.abort();
+    let (row, waited) = timed(follower).await;
+    assert_eq!(row.unwrap(), Ok(Some(1)));
+    assert!(waited < SECOND, "{waited:?}");
+}
+
+async fn a_holder_that_vanishes_is_replaced_within_three_seconds(fleet: Fleet) {
+    let (a, b) = fleet.pair().await;
+    let held = a.hold(Tagged::Not, 1).await;
+    a.network.set(|faults| faults.down = true);
+    fleet.db.write(1, 2);
+    let (row, waited) = timed(b.read(1)).await;
+    assert_eq!(row, Ok(Some(2)));
+    assert!(waited > SECOND / 2 && waited < 3 * SECOND, "{waited:?}");
+
+    a.network.heal();
+    sleep(SECOND).await;
+    assert_eq!(held.finish().await, Ok(Some(1)));
+    assert_eq!(fleet.witness().await.cached(1).await, Some(2), "a lost lease fills nothing");
+    assert_eq!(a.read(1).await, Ok(Some(2)));
+}
+
+async fn instances_that_waited_for_a_failed_load_do_not_retry_it(fleet: Fleet) {
+    let ((a, b), c) = (fleet.pair().await, fleet.join().await);
+    fleet.db.set_down(true);
+    let held = a.hold(Tagged::Not, 1).await;
+    let followers = vec![b.start_read(1).await, b.start_read(1).await, c.start_read(1).await];
+    sleep(300 * MS).await;
+    assert_eq!(held.finish().await, down());
+    assert_eq!(results(followers).await, vec![Err(Error::FailedElsewhere); 3]);
+    assert_eq!(fleet.db.queries(), 1);
+
+    fleet.db.set_down(false);
+    assert_eq!(b.read(1).await, Ok(Some(1)), "a new read tries again at once");
+}
+
+async fn overlapping_batches_load_each_key_once(fleet: Fleet) {
+    let (a, b) = fleet.pair().await;
+    let asked = std::sync::Mutex::new(Vec::new());
+    let load = |keys: Vec<u32>| {
+        asked.lock().unwrap().extend(keys.clone());
+        fleet.db.rows(keys, LATENCY)
+    };
+    let (up, down): (Vec<u32>, Vec<u32>) = ((0..300).collect(), (50..350).rev().collect());
+    let (up, down) =
+        tokio::join!(a.cache.entries(&up).or_load(load), b.cache.entries(&down).or_load(load));
+    assert_eq!(up.unwrap().iter().flatten().count(), 100);
+    assert_eq!(down.unwrap().iter().flatten().count(), 50);
+    let mut asked = asked.into_inner().unwrap();
+    asked.sort();
+    assert_eq!(asked, Vec::from_iter(0..350));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_follower_is_woken_as_the_load_lands_or_polls_soon_after() {
+    for (fleet, lag) in [(Fleet::channel(), Duration::ZERO), (Fleet::no_channel(), 8 * MS)] {
+        let (a, b) = fleet.pair().await;
+        let _leader = a.start_read(1).await;
+        sleep(MS).await;
+        let (_, waited) = timed(b.read(1)).await;
+        assert!(waited <= LATENCY + lag, "{waited:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_ttl_of_zero_still_shares_a_load() {
+    let fleet = Fleet::channel();
+    let a = fleet.join_with(|cache| cache.ttl(Duration::ZERO)).await;
+    let b = fleet.join_with(|cache| cache.ttl(Duration::ZERO)).await;
+    assert_eq!(tokio::join!(a.read(1), b.read(1)), (Ok(Some(1)), Ok(Some(1))));
+    assert_eq!(fleet.db.queries(), 1);
+    b.read(1).await.unwrap();
+    assert_eq!(fleet.db.queries(), 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_holder_refused_by_its_own_guard_lets_another_instance_load() {
+    let fleet = Fleet::channel();
+    let (wall, b) = (fleet.wall().await, fleet.join().await);
+    wall.origin("db").max_loads(1).max_wait(SECOND).build().unwrap();
+    let a = World::on(&wall, "rows", |cache| cache.origin("db"));
+    let _busy = a.start(async |a| a.read_after(2, 10 * SECOND).await).await;
+    sleep(MS).await;
+    let refused = a.start_read(1).await;
+    sleep(MS).await;
+    assert_eq!(b.read(1).await, Ok(Some(1)));
+    assert_eq!(refused.await.unwrap(), Err(Error::Overloaded));
+}
+
+#[tokio::test(start_paused = true)]
+async fn nested_loads_work_with_a_bulkhead_of_one_and_a_cycle_is_an_error() {
+    let wall = Fleet::channel().wall().await;
+    wall.origin("db").max_loads(1).build().unwrap();
+    let a = World::on(&wall, "rows", |cache| cache.origin("db"));
+    let outer = a.start(async |a| {
+        let load = || async {
+            sleep(LATENCY).await;
+            a.read(2).await
+        };
+        a.cache.get_or_load(&1, load).await.map(plain)
+    });
+    let outer = outer.await;
+    sleep(MS).await;
+    // It takes the inner key's lease, and queues for the permit that the outer load holds.
+    let (inner, waited) = timed(a.read(2)).await;
+    assert_eq!((inner, outer.await.unwrap()), (Ok(Some(1)), Ok(Some(1))));
+    assert!(waited < 5 * LATENCY, "{waited:?}");
+
+    let own = a.cache.get_or_load(&3, || a.read(3)).await;
+    assert_eq!(own, Err(Error::Origin(Arc::new(Error::Cycle))));
+}
+
+#[tokio::test(start_paused = true)]
+async fn get_neither_waits_for_a_load_nor_gets_in_its_way() {
+    let fleet = Fleet::channel();
+    let (a, b) = fleet.pair().await;
+    let held = a.hold(Tagged::Not, 1).await;
+    assert_eq!(
+        timed(async { (a.cached(1).await, b.cached(1).await) }).await,
+        ((None, None), Duration::ZERO)
+    );
+    held.finish().await.unwrap();
+    assert_eq!(b.cached(1).await, Some(1));
+    assert!(b.is_local(1));
+
+    let (cached, read) = tokio::join!(b.cached(2), b.read(2));
+    assert_eq!((cached, read, fleet.db.queries()), (None, Ok(Some(1)), 2));
+}
