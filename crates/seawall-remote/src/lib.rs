@@ -1,11 +1,21 @@
 //! Seawall's remote tier: one contract over Redis, Valkey and memcached.
 
+#[cfg(any(feature = "memcached", feature = "redis"))]
+mod dial;
 mod fault;
 mod key;
+#[cfg(feature = "memcached")]
+mod memcached;
+mod open;
+#[cfg(feature = "redis")]
+mod redis;
 mod request;
 mod store;
+#[cfg(any(feature = "memcached", feature = "redis"))]
+mod url;
 
 pub use fault::Fault;
 pub use key::Key;
+pub use open::open;
 pub use request::{Action, Condition, Put, Reply, Request};
 pub use store::{Connection, Layout, Limits, Listener, Placement, Status, Store};

@@ -1,0 +1,181 @@
+//! memcached 1.6, directly or behind a proxy.
+//!
+//! Only classic commands are used, which twemproxy passes, so there is no need to tell the two
+//! apart.
+
+mod batch;
+mod pipeline;
+mod wire;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use futures_util::stream::{self, BoxStream};
+
+use self::batch::Outage;
+use self::pipeline::Pipeline;
+use self::wire::{Answer, Exchange};
+use crate::dial::{Address, Dialer};
+use crate::fault::Fault;
+use crate::key::Key;
+use crate::request::{Reply, Request};
+use crate::store::{Connection, Layout, Limits, Listener, Status, Store};
+use crate::url::{Credentials, Url};
+
+const PORT: u16 = 11211;
+/// Never written.
+const PROBE_KEY: &[u8] = b"seawall:probe";
+/// A server has one crawler, which also has work of its own.
+const CRAWLER_WAIT: Duration = Duration::from_millis(50);
+
+pub(crate) fn open(scheme: &str, rest: &str) -> Result<Arc<dyn Store>, Fault> {
+    let mut url = Url::parse(rest)?;
+    let address = if scheme == "memcached+unix" { url.socket()? } else { only_host(&url)? };
+    let dialer = Dialer::new(&mut url, scheme == "memcacheds")?;
+    url.finish("ca, cert and key, with TLS")?;
+    let login = url.credentials.map(login).transpose()?;
+    Ok(Arc::new(Memcached(Arc::new(Server { address, dialer, login, outage: Arc::default() }))))
+}
+
+fn only_host(url: &Url<'_>) -> Result<Address, Fault> {
+    let Ok([address]) = <[_; 1]>::try_from(url.hosts(PORT)?) else {
+        return Err(Fault::config("a memcached URL names one server: give one host, or a proxy"));
+    };
+    if !url.segments()?.is_empty() {
+        return Err(Fault::config("memcached has no databases: remove the URL's path"));
+    }
+    Ok(address)
+}
+
+fn login(credentials: Credentials) -> Result<String, Fault> {
+    match credentials {
+        Credentials { user: Some(user), password } if !password.is_empty() => {
+            Ok(format!("{user} {password}"))
+        }
+        _ => Err(Fault::config(
+            "memcached needs both a user name and a password: write user:password@ in the URL",
+        )),
+    }
+}
+
+struct Memcached(Arc<Server>);
+
+struct Server {
+    address: Address,
+    dialer: Dialer,
+    login: Option<String>,
+    outage: Arc<Outage>,
+}
+
+impl Store for Memcached {
+    fn limits(&self) -> Limits {
+        Limits { longest_key: wire::LONGEST_KEY, rewind: None }
+    }
+
+    fn layout(&self) -> BoxFuture<'_, Result<Layout, Fault>> {
+        Box::pin(async { Ok(Layout::single(self.0.address.to_string(), false)) })
+    }
+
+    fn connect<'a>(
+        &'a self,
+        _: &'a str,
+        _: Option<Listener>,
+    ) -> BoxFuture<'a, Result<Arc<dyn Connection>, Fault>> {
+        Box::pin(async {
+            let pipeline = self.0.connect().await?;
+            Ok(Arc::new(Node { server: Arc::clone(&self.0), pipeline }) as _)
+        })
+    }
+}
+
+impl Server {
+    async fn connect(&self) -> Result<Pipeline, Fault> {
+        let Self { address, dialer, login, outage } = self;
+        let pipeline = Pipeline::start(dialer.dial(address).await?, address, Arc::clone(outage));
+        // A login is a `set`, which a server that wants none would store for anyone to read.
+        if pipeline.ask(|exchange| exchange.get([PROBE_KEY])).await? != Answer::Denied {
+            return Ok(pipeline);
+        }
+        let Some(login) = login else {
+            return Err(Fault::config(format!(
+                "{address} wants a password: give it in the URL, as in \
+                 memcached://user:password@host"
+            )));
+        };
+        match pipeline.ask(|exchange| exchange.set(b"auth", login.as_bytes(), None)).await? {
+            Answer::Stored => Ok(pipeline),
+            _ => Err(Fault::config(format!(
+                "{address} rejected the user name or password: correct them in the URL, \
+                 percent-encoded"
+            ))),
+        }
+    }
+}
+
+struct Node {
+    server: Arc<Server>,
+    pipeline: Pipeline,
+}
+
+impl Node {
+    async fn first_page(&self) -> Result<Answer, Fault> {
+        self.probe().await?;
+        loop {
+            match self.pipeline.ask(Exchange::list).await {
+                Ok(Answer::Busy) => tokio::time::sleep(CRAWLER_WAIT).await,
+                Ok(answer) => return Ok(answer),
+                Err(_) => {
+                    // If it was well before and is well after, it hung up on the command.
+                    self.server.connect().await?;
+                    return Ok(Answer::Failed("it hung up, as a proxy does".into()));
+                }
+            }
+        }
+    }
+}
+
+impl Connection for Node {
+    fn send<'a>(
+        &'a self,
+        requests: &'a [Request],
+    ) -> BoxFuture<'a, Result<Vec<Result<Reply, Fault>>, Fault>> {
+        Box::pin(batch::send(&self.pipeline, &self.server.outage, requests))
+    }
+
+    fn probe(&self) -> BoxFuture<'_, Result<Status, Fault>> {
+        Box::pin(async {
+            // Any answer will do. An error is a proxy's, about just one of the servers behind it.
+            self.pipeline.ask(|exchange| exchange.get([PROBE_KEY])).await?;
+            Ok(Status::default())
+        })
+    }
+
+    fn keys<'a>(&'a self, prefix: &'a [u8]) -> BoxStream<'a, Result<Vec<Key>, Fault>> {
+        enum Page {
+            First,
+            Next,
+        }
+        Box::pin(stream::try_unfold(Some(Page::First), move |page| async move {
+            let answer = match page {
+                Some(Page::First) => self.first_page().await?,
+                Some(Page::Next) => self.pipeline.ask(Exchange::list_more).await?,
+                None => return Ok(None),
+            };
+            let Answer::Page { mut keys, more } = answer else {
+                return Err(Fault::refused(format!(
+                    "{} will not list its keys ({}): connect to each memcached directly, and \
+                     start it without -X or no_lru_crawler",
+                    self.server.address,
+                    answer.cause()
+                )));
+            };
+            keys.retain(|key| key.starts_with(prefix));
+            Ok(Some((keys, more.then_some(Page::Next))))
+        }))
+    }
+
+    fn traffic(&self) -> u64 {
+        self.pipeline.traffic()
+    }
+}

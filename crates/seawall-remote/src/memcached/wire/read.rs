@@ -1,0 +1,130 @@
+//! Reads answers, and checks each against its command.
+
+use std::mem;
+use std::ops::Range;
+
+use bytes::{Buf, BytesMut};
+use percent_encoding::percent_decode;
+
+use super::{Answer, Command, Exchange, Item, LONGEST_VALUE};
+use crate::key::Key;
+
+/// A listing's lines are the longest, with three bytes for each of a key's.
+const LONGEST_LINE: usize = 4096;
+pub(super) const PAGE: usize = 1000;
+
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum Progress {
+    Complete,
+    /// At least this many more bytes must arrive.
+    Needs(usize),
+}
+
+/// What does not fit the command, after which no answer on the connection can be trusted.
+pub(crate) type Surprise = &'static str;
+
+impl Exchange {
+    /// Takes what it can of its answers from `buffer`. Values are slices of it, not copies.
+    pub fn read(&mut self, buffer: &mut BytesMut) -> Result<Progress, Surprise> {
+        while let Some(command) = self.commands.get(self.answers.len()) {
+            let Some(end) = memchr::memchr(b'\n', &buffer[..buffer.len().min(LONGEST_LINE)]) else {
+                return match buffer.len() {
+                    ..LONGEST_LINE => Ok(Progress::Needs(1)),
+                    _ => Err("a line that is too long"),
+                };
+            };
+            let line = buffer[..end].strip_suffix(b"\r").unwrap_or(&buffer[..end]);
+            if let Command::Retrieve { keys, with_cas } = command
+                && let Some(header) = line.strip_prefix(b"VALUE ")
+            {
+                let (key, length, cas) = parse_header(header, *with_cas).ok_or("a bad header")?;
+                let whole = end + 1 + length + 2;
+                if buffer.len() < whole {
+                    return Ok(Progress::Needs(whole - buffer.len()));
+                }
+                if buffer[whole - 2..whole] != *b"\r\n" {
+                    return Err("a value of the wrong length");
+                }
+                let place = self.place(keys.clone(), key).ok_or("a key that was not asked for")?;
+                buffer.advance(end + 1);
+                self.items[place] = Some(Item { value: buffer.split_to(length).freeze(), cas });
+                buffer.advance(2);
+            } else {
+                let answer = self.read_line(line)?;
+                self.answers.extend(answer);
+                buffer.advance(end + 1);
+            }
+        }
+        Ok(Progress::Complete)
+    }
+
+    /// Where in `items` the value of `key` goes. A server answers in the order asked, so the search
+    /// starts after the last place. twemproxy does not once there is a miss, so it wraps round.
+    fn place(&mut self, keys: Range<usize>, key: &[u8]) -> Option<usize> {
+        let keys = &self.keys[keys];
+        self.items.resize(keys.len(), None);
+        let place = (self.cursor..keys.len())
+            .chain(0..self.cursor)
+            .find(|&at| self.items[at].is_none() && self.bytes[keys[at].clone()] == *key)?;
+        self.cursor = place + 1;
+        Some(place)
+    }
+
+    /// The answer that `line` completes, if any.
+    fn read_line(&mut self, line: &[u8]) -> Result<Option<Answer>, Surprise> {
+        let failed = || Answer::Failed(String::from_utf8_lossy(line).into_owned());
+        let answer = match (&self.commands[self.answers.len()], line) {
+            (Command::Retrieve { keys, .. }, b"END") => {
+                self.items.resize(keys.len(), None);
+                Answer::Items(mem::take(&mut self.items))
+            }
+            (Command::Set | Command::Add | Command::Cas, b"STORED") => Answer::Stored,
+            (Command::Set | Command::Add, b"NOT_STORED") => Answer::NotStored,
+            (Command::Cas, b"EXISTS") => Answer::Exists,
+            (Command::Cas | Command::Delete, b"NOT_FOUND") => Answer::NotFound,
+            (Command::Delete, b"DELETED") => Answer::Deleted,
+            (Command::List, b"END") => {
+                Answer::Page { keys: mem::take(&mut self.page), more: false }
+            }
+            (Command::List, [b'k', b'e', b'y', b'=', rest @ ..]) => {
+                let encoded = rest.split(|&byte| byte == b' ').next().unwrap_or(rest);
+                self.page.push(Key::from(&percent_decode(encoded).collect::<Vec<_>>()[..]));
+                if self.page.len() < PAGE {
+                    return Ok(None);
+                }
+                Answer::Page { keys: mem::take(&mut self.page), more: true }
+            }
+            (Command::List, _) if starts(line, &["BUSY", "ERROR locked"]) => Answer::Busy,
+            (Command::List, _) if starts(line, &["ERROR", "CLIENT_ERROR"]) => failed(),
+            (_, b"CLIENT_ERROR unauthenticated" | b"CLIENT_ERROR authentication failure") => {
+                Answer::Denied
+            }
+            // With this one, the server throws away the earlier answers that it has not yet sent.
+            (_, b"SERVER_ERROR out of memory writing get response") => {
+                return Err("that it has no memory for answers");
+            }
+            _ if starts(line, &["SERVER_ERROR"]) => failed(),
+            _ => return Err("an answer that does not fit its command"),
+        };
+        self.items.clear();
+        self.cursor = 0;
+        Ok(Some(answer))
+    }
+}
+
+fn starts(line: &[u8], words: &[&str]) -> bool {
+    words.iter().any(|word| line.starts_with(word.as_bytes()))
+}
+
+/// Reads `key flags length [cas]`.
+fn parse_header(header: &[u8], with_cas: bool) -> Option<(&[u8], usize, u64)> {
+    let (key, rest) = header.split_at(memchr::memchr(b' ', header)?);
+    let mut numbers = rest[1..].split(|&byte| byte == b' ').map(number);
+    let length = usize::try_from(numbers.nth(1)??).ok()?;
+    let cas = if with_cas { numbers.next()?? } else { 0 };
+    (length <= LONGEST_VALUE && numbers.next().is_none()).then_some((key, length, cas))
+}
+
+fn number(digits: &[u8]) -> Option<u64> {
+    str::from_utf8(digits).ok()?.parse().ok()
+}

@@ -1,0 +1,109 @@
+//! Redis 7 and later, and Valkey: standalone, under Sentinel, as a Cluster or behind a proxy.
+//!
+//! redis-rs speaks the protocol, on one multiplexed connection per node. Its Cluster and Sentinel
+//! clients hide which node answered, and a node's identity is what makes its data trustworthy.
+
+mod batch;
+mod cluster;
+mod connection;
+mod detect;
+mod errors;
+mod identity;
+mod link;
+mod permissions;
+mod scout;
+mod script;
+mod sentinel;
+mod settings;
+
+use std::sync::Arc;
+
+use futures_util::future::BoxFuture;
+use tokio::sync::OnceCell;
+
+use self::cluster::Cluster;
+use self::connection::{Node, Route};
+use self::detect::Kind;
+use self::link::Link;
+use self::scout::Scout;
+use self::settings::Settings;
+use crate::dial::Address;
+use crate::fault::Fault;
+use crate::store::{Connection, Layout, Limits, Listener, Store};
+
+/// twemproxy needs a key to fit in one of its buffers.
+const LONGEST_KEY: usize = 8000;
+
+pub(crate) fn open(scheme: &str, rest: &str) -> Result<Arc<dyn Store>, Fault> {
+    Ok(Arc::new(Redis {
+        settings: Settings::parse(scheme, rest)?,
+        kind: OnceCell::new(),
+        scout: Scout::default(),
+        cluster: Arc::default(),
+    }))
+}
+
+struct Redis {
+    settings: Settings,
+    /// Found out once, since whether there is a channel must never change.
+    kind: OnceCell<Kind>,
+    scout: Scout,
+    cluster: Arc<Cluster>,
+}
+
+impl Redis {
+    async fn kind(&self) -> Result<Kind, Fault> {
+        if self.settings.sentinel.is_some() {
+            return Ok(Kind::Standalone);
+        }
+        self.kind.get_or_try_init(|| detect::kind(&self.settings)).await.copied()
+    }
+}
+
+impl Store for Redis {
+    fn limits(&self) -> Limits {
+        Limits { longest_key: LONGEST_KEY, rewind: self.settings.warm_restart }
+    }
+
+    fn layout(&self) -> BoxFuture<'_, Result<Layout, Fault>> {
+        Box::pin(async {
+            let Self { settings, scout, .. } = self;
+            if let Some(sentinel) = &settings.sentinel {
+                let primary = sentinel.primary(settings, scout).await?;
+                return Ok(Layout::single(primary.to_string(), true));
+            }
+            match self.kind().await? {
+                Kind::Cluster => self.cluster.layout(settings, scout).await,
+                kind => Ok(Layout::single(settings.seeds[0].to_string(), kind != Kind::Proxy)),
+            }
+        })
+    }
+
+    fn connect<'a>(
+        &'a self,
+        node: &'a str,
+        listener: Option<Listener>,
+    ) -> BoxFuture<'a, Result<Arc<dyn Connection>, Fault>> {
+        Box::pin(async move {
+            let Settings { seeds, dialer, credentials, .. } = &self.settings;
+            let route = match self.kind().await? {
+                Kind::Standalone => Route::Standalone,
+                Kind::Cluster => Route::Cluster(Arc::clone(&self.cluster)),
+                Kind::Proxy => Route::Proxy,
+            };
+            let seed = seeds.iter().find(|seed| seed.to_string() == node).cloned();
+            let address = seed.or_else(|| endpoint(node)).ok_or_else(|| {
+                Fault::config(format!("{node} is not a node's name: take one from the layout"))
+            })?;
+            let listens = listener.is_some();
+            let link = Link::open(dialer, &address, credentials.as_ref(), listener).await?;
+            Ok(Arc::new(Node::start(link, route, &self.settings, listens).await?) as _)
+        })
+    }
+}
+
+/// Reads `host:port`. Redis writes an IPv6 address with no brackets, and a node's name has them.
+fn endpoint(text: &str) -> Option<Address> {
+    let (host, port) = text.rsplit_once(':')?;
+    Some(Address::Tcp { host: host.trim_matches(['[', ']']).to_owned(), port: port.parse().ok()? })
+}
