@@ -27,17 +27,22 @@ pub struct Database {
 }
 
 impl Database {
-    /// Creates and fills a database in `folder`.
-    pub async fn seed(folder: &Path) -> Result<Self> {
+    /// Creates and fills a database.
+    pub async fn seed(file: &Path) -> Result<()> {
+        let db = Self::open(file).await?;
+        sqlx::raw_sql(include_str!("seed.sql")).execute(&db.pool).await?;
+        db.close().await;
+        Ok(())
+    }
+
+    pub async fn open(file: &Path) -> Result<Self> {
         let file = SqliteConnectOptions::new()
-            .filename(folder.join("news.sqlite"))
+            .filename(file)
             .create_if_missing(true)
             .journal_mode(SqliteJournalMode::Wal)
             .synchronous(SqliteSynchronous::Normal);
         let pool = SqlitePoolOptions::new().max_connections(CONNECTIONS as u32);
-        let pool = pool.connect_with(file).await?;
-        sqlx::raw_sql(include_str!("seed.sql")).execute(&pool).await?;
-        Ok(Self { pool, reads: Arc::default() })
+        Ok(Self { pool: pool.connect_with(file).await?, reads: Arc::default() })
     }
 
     pub async fn article(&self, id: i64) -> Result<Option<Article>> {

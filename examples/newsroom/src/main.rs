@@ -1,20 +1,19 @@
-//! A news service behind Seawall. `service.rs` is the service; `demo/` drives and measures it.
+//! A news service behind Seawall. `service.rs` is the service, `site.rs` runs it as one process or
+//! several, and `demo/` drives and measures it.
 
 mod database;
 mod demo;
 mod reply;
 mod service;
+mod site;
 
-use std::net::Ipv4Addr;
+use std::num::NonZero;
 use std::time::Duration;
 
 use anyhow::Result;
-use axum::Router;
 use clap::Parser;
-use tokio::net::TcpListener;
-use tokio::task::JoinHandle;
 
-use crate::database::Database;
+use crate::site::{Caching, Deployment, Site};
 
 /// Seeds a news service, drives it over HTTP with and without Seawall, and prints what happened.
 #[derive(Parser)]
@@ -22,45 +21,34 @@ struct Args {
     /// Keep the service up instead, until Ctrl-C
     #[arg(long)]
     serve: bool,
+    /// Run as several processes that share this server, such as redis://127.0.0.1:6379
+    #[arg(long, value_name = "URL")]
+    remote: Option<String>,
+    /// How many processes to run with --remote
+    #[arg(long, value_name = "COUNT", default_value = "4", requires = "remote")]
+    processes: NonZero<usize>,
+    /// Be one of those processes
+    #[arg(long, hide = true, exclusive = true)]
+    worker: bool,
 }
 
 #[tokio::main]
 async fn main() -> Result<()> {
-    if !Args::parse().serve {
-        return demo::run().await;
+    let Args { serve, remote, processes, worker } = Args::parse();
+    if worker {
+        return site::work().await;
     }
-    let server = Server::start(|db| Ok(service::router(db, Duration::from_secs(60))?)).await?;
-    let url = &server.url;
-    println!("Serving on {url} until Ctrl-C. Try:");
-    println!("  curl {url}/articles/1");
-    println!("  curl {url}/sections/science");
-    println!("  curl -X PUT {url}/articles/1 -d 'A better title'");
-    println!("  curl -X DELETE {url}/authors/1/articles");
+    let deployment = Deployment { remote, processes: processes.get() };
+    if !serve {
+        return demo::run(&deployment).await;
+    }
+    let site = Site::start(&deployment, Caching::Seawall, Duration::from_secs(60)).await?;
+    let (first, last) = (&site.urls[0], &site.urls[site.urls.len() - 1]);
+    println!("Serving on {} until Ctrl-C. Try:", site.urls.join(" "));
+    println!("  curl {first}/articles/1");
+    println!("  curl {first}/sections/science");
+    println!("  curl -X PUT {last}/articles/1 -d 'A better title'");
+    println!("  curl -X DELETE {last}/authors/1/articles");
     tokio::signal::ctrl_c().await?;
-    server.stop().await;
-    Ok(())
-}
-
-/// A service on a free loopback port, with a database of its own in a temporary folder.
-struct Server {
-    url: String,
-    db: Database,
-    task: JoinHandle<std::io::Result<()>>,
-    _folder: tempfile::TempDir,
-}
-
-impl Server {
-    async fn start(service: impl FnOnce(Database) -> Result<Router>) -> Result<Self> {
-        let folder = tempfile::tempdir()?;
-        let db = Database::seed(folder.path()).await?;
-        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
-        let url = format!("http://{}", listener.local_addr()?);
-        let task = tokio::spawn(axum::serve(listener, service(db.clone())?).into_future());
-        Ok(Self { url, db, task, _folder: folder })
-    }
-
-    async fn stop(self) {
-        self.task.abort();
-        self.db.close().await;
-    }
+    site.stop().await
 }

@@ -21,9 +21,11 @@ impl<E: Display> From<Error<E>> for Failure {
     fn from(error: Error<E>) -> Self {
         match error {
             // Seawall is shielding the database; the client should try again later.
-            Error::Overloaded | Error::BreakerOpen | Error::TimedOut => {
+            Error::Overloaded | Error::BreakerOpen | Error::TimedOut | Error::FailedElsewhere => {
                 Self(StatusCode::SERVICE_UNAVAILABLE)
             }
+            // The write is committed, and other processes will show it once the cache is back.
+            Error::Queued => Self(StatusCode::ACCEPTED),
             error => internal(error),
         }
     }

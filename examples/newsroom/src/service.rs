@@ -22,8 +22,8 @@ struct News {
     fronts: Cache<String, Vec<i64>>,
 }
 
-pub fn router(db: Database, ttl: Duration) -> Result<Router, seawall::Error> {
-    let wall = Seawall::local();
+/// The same whether `wall` is `Seawall::local()` or `Seawall::connect(url)`.
+pub fn router(wall: Seawall, db: Database, ttl: Duration) -> Result<Router, seawall::Error> {
     wall.origin("db").max_loads(CONNECTIONS).build()?;
     let articles = wall.cache("articles").origin("db").ttl(ttl).capacity(10_000).build()?;
     let fronts = wall.cache("fronts").origin("db").ttl(ttl).build()?;

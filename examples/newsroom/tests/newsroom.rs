@@ -7,7 +7,29 @@ const PROGRAM: &str = env!("CARGO_BIN_EXE_newsroom");
 
 #[test]
 fn seawall_saves_queries_and_gives_no_wrong_answer() {
-    let output = Command::new(PROGRAM).output().unwrap();
+    check_demonstration(&[]);
+}
+
+#[test]
+#[ignore = "needs real servers; scripts/test runs it"]
+fn four_processes_on_redis_query_no_more_than_one() {
+    let redis = seawall_testbed::Redis::start();
+    check_demonstration(&["--remote", &redis.url()]);
+}
+
+#[test]
+fn a_bad_url_is_an_error_that_shows_no_password() {
+    let output =
+        Command::new(PROGRAM).args(["--remote", "rediz://:hunter2@localhost"]).output().unwrap();
+    let message = String::from_utf8(output.stderr).unwrap();
+    assert!(
+        !output.status.success() && message.contains("scheme") && !message.contains("hunter2"),
+        "{message}"
+    );
+}
+
+fn check_demonstration(args: &[&str]) {
+    let output = Command::new(PROGRAM).args(args).output().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     let table = String::from_utf8(output.stdout).unwrap();
     let row = |scenario: &str, cache: &str| -> Vec<f64> {

@@ -1,6 +1,7 @@
 //! An HTTP client that times its reads and counts the wrong answers.
 
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -11,7 +12,8 @@ use crate::database::Article;
 
 pub struct Client {
     http: reqwest::Client,
-    url: String,
+    urls: Vec<String>,
+    turn: AtomicUsize,
     seen: Mutex<Seen>,
 }
 
@@ -22,10 +24,31 @@ pub struct Seen {
 }
 
 impl Client {
-    pub fn new(url: &str) -> Result<Self> {
+    pub fn new(urls: &[String]) -> Result<Self> {
         let http =
             reqwest::Client::builder().no_proxy().timeout(Duration::from_secs(60)).build()?;
-        Ok(Self { http, url: url.into(), seen: Mutex::default() })
+        Ok(Self { http, urls: urls.into(), turn: 0.into(), seen: Mutex::default() })
+    }
+
+    /// The processes take requests in turn.
+    fn url(&self) -> &str {
+        &self.urls[self.turn.fetch_add(1, Relaxed) % self.urls.len()]
+    }
+
+    /// Waits out the coherence bound, if there are other processes to follow a write.
+    pub async fn let_all_follow(&self) {
+        if self.urls.len() > 1 {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+        }
+    }
+
+    /// The reads that have reached the database.
+    pub async fn queries(&self) -> Result<u64> {
+        let mut queries = 0;
+        for url in &self.urls {
+            queries += self.http.get(format!("{url}/queries")).send().await?.json::<u64>().await?;
+        }
+        Ok(queries)
     }
 
     /// Reads an article. `right` judges its title, which is `None` after a 404.
@@ -44,13 +67,13 @@ impl Client {
     }
 
     pub async fn edit(&self, id: i64, title: &str) -> Result<()> {
-        let request = self.http.put(format!("{}/articles/{id}", self.url)).body(title.to_owned());
+        let request = self.http.put(format!("{}/articles/{id}", self.url())).body(title.to_owned());
         request.send().await?.error_for_status()?;
         Ok(())
     }
 
     pub async fn take_down(&self, author: i64) -> Result<()> {
-        let request = self.http.delete(format!("{}/authors/{author}/articles", self.url));
+        let request = self.http.delete(format!("{}/authors/{author}/articles", self.url()));
         request.send().await?.error_for_status()?;
         Ok(())
     }
@@ -61,7 +84,7 @@ impl Client {
         right: impl FnOnce(Option<T>) -> bool,
     ) -> Result<()> {
         let began = Instant::now();
-        let response = self.http.get(format!("{}/{path}", self.url)).send().await?;
+        let response = self.http.get(format!("{}/{path}", self.url())).send().await?;
         let found = match response.status() {
             StatusCode::NOT_FOUND => None,
             _ => Some(response.error_for_status()?.json().await?),

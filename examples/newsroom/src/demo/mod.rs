@@ -1,26 +1,20 @@
 //! Puts each scenario to the service three ways, and prints what it measured.
 
 mod client;
-mod rivals;
+pub mod rivals;
 mod scenarios;
 
 use anyhow::{Result, ensure};
 
 use self::client::Client;
 use self::scenarios::Scenario;
-use crate::{Server, service};
-
-#[derive(Clone, Copy, PartialEq)]
-enum Caching {
-    None,
-    ByHand,
-    Seawall,
-}
+use crate::site::{Caching, Deployment, Site};
 
 const ALL: [(Caching, &str); 3] =
     [(Caching::None, "none"), (Caching::ByHand, "by hand"), (Caching::Seawall, "Seawall")];
 
-pub async fn run() -> Result<()> {
+pub async fn run(deployment: &Deployment) -> Result<()> {
+    deployment.check().await?;
     print_row(
         "scenario",
         "cache",
@@ -30,21 +24,16 @@ pub async fn run() -> Result<()> {
     for scenario in Scenario::ALL {
         println!();
         for (caching, name) in ALL {
-            let server = Server::start(|db| match caching {
-                Caching::None => Ok(rivals::router(db, None)),
-                Caching::ByHand => Ok(rivals::router(db, Some(scenario.ttl()))),
-                Caching::Seawall => Ok(service::router(db, scenario.ttl())?),
-            })
-            .await?;
-            let client = Client::new(&server.url)?;
+            let site = Site::start(deployment, caching, scenario.ttl()).await?;
+            let client = Client::new(&site.urls)?;
             scenario.play(&client).await?;
 
-            let seen = client.finish();
+            let (queries, seen) = (client.queries().await?.to_string(), client.finish());
             let [p50, p99] = [50, 99].map(|at| format!("{:.2}", seen.millis_at_percentile(at)));
-            let (requests, queries) = (seen.requests().to_string(), server.db.reads().to_string());
+            let requests = seen.requests().to_string();
             print_row(scenario.name(), name, [requests, queries, p50, p99, seen.wrong.to_string()]);
             seawall_was_right &= caching != Caching::Seawall || seen.wrong == 0;
-            server.stop().await;
+            site.stop().await?;
         }
     }
     println!(
@@ -53,6 +42,10 @@ pub async fn run() -> Result<()> {
     println!(
         "by hand: the usual cache-aside. Look in a map, query on a miss, delete after a write."
     );
+    if deployment.remote.is_some() {
+        let processes = deployment.processes;
+        println!("{processes} processes took the requests in turn, and had 1 s to follow a write.");
+    }
     ensure!(seawall_was_right, "Seawall gave a wrong answer");
     Ok(())
 }

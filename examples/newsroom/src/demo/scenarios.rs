@@ -95,9 +95,10 @@ async fn edit_racing_read(client: &Client) -> Result<()> {
     const EDITED: &str = "Corrected";
     for id in 1..=200 {
         tokio::try_join!(client.article(id, |title| title.is_some()), client.edit(id, EDITED))?;
-        for _ in 0..4 {
-            client.article(id, |title| title == Some(EDITED)).await?;
-        }
+    }
+    client.let_all_follow().await;
+    for id in (1..=200).flat_map(|id| [id; 4]) {
+        client.article(id, |title| title == Some(EDITED)).await?;
     }
     Ok(())
 }
@@ -109,6 +110,7 @@ async fn takedown(client: &Client) -> Result<()> {
     for taken_down in [false, true] {
         if taken_down {
             client.take_down(BANNED).await?;
+            client.let_all_follow().await;
         }
         let shown = move |id| !taken_down || id % AUTHORS != BANNED;
         let page = move |page: &[Article]| page.iter().any(|a| a.author == BANNED) != taken_down;
