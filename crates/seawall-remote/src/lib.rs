@@ -1,5 +1,6 @@
 //! Seawall's remote tier: one contract over Redis, Valkey and memcached.
 
+pub mod conformance;
 #[cfg(any(feature = "memcached", feature = "redis"))]
 mod dial;
 mod fault;

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
+use tokio_rustls::rustls::client::Resumption;
 use tokio_rustls::rustls::crypto::ring;
 use tokio_rustls::rustls::pki_types::pem::{self, PemObject};
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
@@ -26,7 +27,7 @@ impl Tls {
             .with_safe_default_protocol_versions()
             .map_err(Fault::config)?
             .with_root_certificates(roots(ca)?);
-        let config = match client {
+        let mut config = match client {
             None => builder.with_no_client_auth(),
             Some((cert, key)) => {
                 let chain = certificates("cert", &cert)?;
@@ -34,6 +35,8 @@ impl Tls {
                 builder.with_client_auth_cert(chain, key).map_err(|e| unusable("key", e))?
             }
         };
+        // A memcached that verifies client certificates fails every attempt to resume a session.
+        config.resumption = Resumption::disabled();
         Ok(Self(Arc::new(config).into()))
     }
 
