@@ -11,7 +11,7 @@ pub(super) fn fault(node: &Address, error: &ServerError) -> Fault {
     // Inside a script, a denial has the general code.
     let denied = ["The user executing the script", "ACL failure in script"];
     match code {
-        "OOM" => Fault::refused(format!(
+        "OOM" | "FULL" => Fault::refused(format!(
             "{node} is full: raise its maxmemory, or set a maxmemory-policy that evicts"
         )),
         "NOAUTH" | "WRONGPASS" | "DENIED" => login(node, code, detail),

@@ -41,10 +41,10 @@ else
       return held and redis.call('GET', key)
     end
   end
-  if ttl == '' then
-    redis.call('SET', key, value)
-  else
-    redis.call('SET', key, value, 'PX', ttl)
+  local written = redis.pcall('SET', key, value, unpack(ttl == '' and {} or {'PX', ttl}))
+  if written.err then
+    -- Given the code OOM, twemproxy drops the node, and fails every request in flight to it.
+    return written.err:find('^OOM') and redis.error_reply('FULL no memory is left') or written
   end
 end
 
