@@ -74,6 +74,7 @@ impl Link {
         })
     }
 
+    /// A full Redis 8 refuses this, though it would take a connection with no listener.
     pub async fn subscribe(&self, channel: &str) -> Result<(), Fault> {
         // As a plain command, since one channel gets one reply, and an error then keeps its code.
         self.ask(redis::cmd("SUBSCRIBE").arg(channel)).await.map(drop)

@@ -14,10 +14,16 @@ async fn full_server_refuses_puts_and_still_reads_deletes_and_notifies() {
     for url in [redis.url(), proxy.url()] {
         redis.run(&["CONFIG", "SET", "maxmemory", "0"]);
         assert_eq!(ask(&connect(&url).await, set("k", "v")).await, DONE);
-        redis.run(&["CONFIG", "SET", "maxmemory", "1"]);
         let (listening, heard) = try_connect(&redis.url()).await.unwrap();
+        redis.run(&["CONFIG", "SET", "maxmemory", "1"]);
 
-        let connection = connect(&url).await;
+        // Whether a full server takes a new listener depends on its version.
+        if let Err(fault) = try_connect(&url).await {
+            assert_refused::<()>(Err(fault), "maxmemory");
+        }
+        let store = open(&url).unwrap();
+        let node = store.layout().await.unwrap().nodes.remove(0);
+        let connection = store.connect(&node, None).await.unwrap();
         assert_refused(ask(&connection, set("new", "v")).await, "maxmemory");
         let batch = [get("k"), put_if(Condition::Missing, "k", "w"), delete("k")];
         assert_eq!(connection.send(&batch).await.unwrap(), [found("v"), found("v"), DONE]);

@@ -106,3 +106,18 @@ async fn failover_and_back_is_seen_by_a_process_that_was_paused_throughout() {
     assert_eq!(ask(&reader, get("a")).await, MISSING);
     assert_eq!(ask(&writer, put_if(starts_with("lease"), "a", "fill")).await, MISSING);
 }
+
+#[tokio::test]
+#[ignore = "needs real servers; scripts/test runs it"]
+async fn first_replica_to_attach_makes_its_primary_start_afresh() {
+    let (redis, replica) = (Redis::start(), Redis::start());
+    redis.run(&["CONFIG", "SET", "repl-diskless-sync-delay", "0"]);
+    let connection = connect(&redis.url()).await;
+    let before = connection.probe().await.unwrap();
+    assert_eq!(ask(&connection, set("a", "v")).await, DONE);
+    replica.run(&["REPLICAOF", "127.0.0.1", &redis.port().to_string()]);
+    replica.catch_up_with(&redis);
+
+    assert_ne!(connection.probe().await.unwrap().run, before.run);
+    assert_eq!(ask(&connection, get("a")).await, MISSING);
+}
