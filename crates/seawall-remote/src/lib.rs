@@ -1,6 +1,7 @@
 //! Seawall's remote tier: one contract over Redis, Valkey and memcached.
 
 mod client;
+pub mod conformance;
 #[cfg(any(feature = "memcached", feature = "redis"))]
 mod dial;
 mod fault;
