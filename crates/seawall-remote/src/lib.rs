@@ -1,4 +1,8 @@
 //! Seawall's remote tier: one contract over Redis, Valkey and memcached.
+//!
+//! Applications use the `seawall` crate. This one is for adding a kind of server: implement
+//! [`Store`], and run [`conformance::check`] on it. [`open`] gives the built-in stores, and a
+//! [`Client`] puts batching, deadlines, breakers and heartbeats around any.
 
 mod client;
 pub mod conformance;

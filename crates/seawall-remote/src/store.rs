@@ -40,8 +40,8 @@ pub trait Store: Send + Sync + 'static {
 pub trait Connection: Send + Sync + 'static {
     /// Sends a batch, and gives a result for each request, in order. Many calls run at once.
     ///
-    /// Each request is atomic, and the batch is not. Its reads do not see its writes. The outer
-    /// error says that the connection is broken, and that any of the writes may yet be applied.
+    /// Each request is atomic, and the batch is not. Its reads do not see its writes, which may be
+    /// applied in any order. The outer error says that the connection is broken, and that any of the writes may yet be applied.
     fn send<'a>(
         &'a self,
         requests: &'a [Request],

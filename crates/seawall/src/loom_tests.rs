@@ -1,4 +1,4 @@
-//! Flights under loom: the engine's real steps on the real local tier, in the order that `read.rs`
+//! Flights under loom: the engine's real steps on the real local tier, in the order that `read/`
 //! takes them, less the origin guard and the timers. `scripts/test` runs this.
 
 use std::convert::Infallible;

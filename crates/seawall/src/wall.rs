@@ -89,10 +89,11 @@ impl Seawall {
     pub async fn invalidate_tag(&self, tag: impl AsRef<str>) -> Result<(), Error> {
         let tag = tag.as_ref();
         let here = || self.0.tags.invalidate(tag);
-        match &self.0.remote {
-            Some(remote) => remote.invalidate_tag(tag, here).await,
-            None => Ok(here()),
+        if let Some(remote) = &self.0.remote {
+            return Box::pin(remote.invalidate_tag(tag, here)).await;
         }
+        here();
+        Ok(())
     }
 
     /// Invalidates `tag`, and then removes its entries' bytes from the remote tier and this

@@ -69,10 +69,11 @@ impl<K: Key, V: Value> Engine<K, V> {
 
     pub async fn clear(&self) -> Result<(), Error> {
         let here = || self.local.validity.clear();
-        match &self.remote {
-            Some(tier) => tier.clear(here).await,
-            None => Ok(here()),
+        if let Some(tier) = &self.remote {
+            return Box::pin(tier.clear(here)).await;
         }
+        here();
+        Ok(())
     }
 
     /// Gives each key its value, with its declared tags.

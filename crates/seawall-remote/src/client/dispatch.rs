@@ -20,8 +20,8 @@ use crate::store::Connection;
 /// The most requests that a node is left to answer. The rest wait here, where their deadline has
 /// not begun, so that one huge call does not look like a stalled node.
 const WINDOW: usize = 2048;
-/// Moving data is not failing: each byte puts the deadline off by this much, which is 50 MB/s.
-const NANOS_PER_BYTE: u64 = 20;
+/// Moving data is not failing: this many bytes put the deadline off by a millisecond.
+const BYTES_PER_MILLI: u64 = 50_000;
 /// A timer this late means that this process stalled, and may have the reply waiting unread.
 const STALL: Duration = Duration::from_millis(10);
 
@@ -116,7 +116,7 @@ pub(super) async fn in_time<F: Future>(
             return Some(answer);
         }
         let moved = connection.traffic().saturating_sub(traffic);
-        let (now, earned) = (Instant::now(), due + Duration::from_nanos(moved * NANOS_PER_BYTE));
+        let (now, earned) = (Instant::now(), due + Duration::from_millis(moved / BYTES_PER_MILLI));
         if earned > now {
             until = earned;
         } else if !excused && now > until + STALL {

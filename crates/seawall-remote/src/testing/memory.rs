@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::future::ready;
 use std::hash::BuildHasher;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -47,6 +48,7 @@ struct Line {
     run: u64,
     made: Instant,
     listener: Option<Listener>,
+    traffic: AtomicU64,
 }
 
 impl MemoryStore {
@@ -138,7 +140,13 @@ impl Store for MemoryStore {
             let node = index.and_then(|index| self.nodes.get(index));
             let node = node.ok_or_else(|| Fault::config(format!("there is no node {name}")))?;
             let mut locked = node.lock();
-            let line = Line { node: node.clone(), run: locked.run, made: self.made, listener };
+            let line = Line {
+                node: node.clone(),
+                run: locked.run,
+                made: self.made,
+                listener,
+                traffic: 0.into(),
+            };
             let line = Arc::new(line);
             locked.listeners.retain(|line| line.strong_count() > 0);
             locked.listeners.push(Arc::downgrade(&line));
@@ -192,7 +200,9 @@ impl Connection for Line {
             for reads in [true, false] {
                 for (request, reply) in requests.iter().zip(&mut replies) {
                     if (request.action == Action::Get) == reads {
-                        *reply = Ok(node.apply(request));
+                        let answer = node.apply(request);
+                        self.traffic.fetch_add(bytes(request, &answer) as u64, Relaxed);
+                        *reply = Ok(answer);
                     }
                 }
             }
@@ -213,8 +223,14 @@ impl Connection for Line {
     }
 
     fn traffic(&self) -> u64 {
-        0
+        self.traffic.load(Relaxed)
     }
+}
+
+fn bytes(request: &Request, reply: &Reply) -> usize {
+    let sent = if let Action::Put(put) = &request.action { put.value.len() } else { 0 };
+    let received = if let Reply::Found(Some(value)) = reply { value.len() } else { 0 };
+    request.key.len() + sent + received
 }
 
 impl fmt::Debug for MemoryStore {

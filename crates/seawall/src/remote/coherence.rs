@@ -38,9 +38,11 @@ pub(super) struct Coherence {
     /// `u64::MAX` on a store with no channel, where no entry is covered.
     horizon: AtomicU64,
     /// By prefix.
-    caches: RwLock<HashMap<Box<[u8]>, (Arc<Validity>, Weak<dyn Follower>)>>,
+    caches: RwLock<HashMap<Box<[u8]>, Member>>,
     bells: Box<[Bell]>,
 }
+
+type Member = (Arc<Validity>, Weak<dyn Follower>);
 
 /// A cache that hears of invalidated keys.
 pub(crate) trait Follower: Send + Sync {
@@ -97,7 +99,7 @@ impl Coherence {
         &self.bells[FixedState::default().hash_one(key) as usize % BELLS]
     }
 
-    fn cache(&self, key: &[u8]) -> Option<(Arc<Validity>, Weak<dyn Follower>)> {
+    fn cache(&self, key: &[u8]) -> Option<Member> {
         self.caches.read().get(self.names.prefix_of(key)?).cloned()
     }
 }

@@ -9,9 +9,12 @@ use smallvec::SmallVec;
 
 const SHARDS: usize = 64;
 
+/// Keys, each with the hash of its remote key.
+type Shard<K> = Mutex<HashTable<(u64, K)>>;
+
 /// It may list more than it must: keys that have gone, and others with the same hash.
 pub(super) struct Directory<K> {
-    shards: Box<[Mutex<HashTable<(u64, K)>>]>,
+    shards: Box<[Shard<K>]>,
     hasher: RandomState,
 }
 
@@ -21,7 +24,7 @@ impl<K: Eq + Clone> Directory<K> {
         Self { shards, hasher: RandomState::default() }
     }
 
-    fn shard(&self, remote_key: &[u8]) -> (&Mutex<HashTable<(u64, K)>>, u64) {
+    fn shard(&self, remote_key: &[u8]) -> (&Shard<K>, u64) {
         let hash = self.hasher.hash_one(remote_key);
         (&self.shards[(hash >> 32) as usize % SHARDS], hash)
     }

@@ -110,7 +110,7 @@ fn record(token: &[u8], shape: &[u8], form: &[u8], payload: &[u8]) -> Vec<u8> {
 async fn entries_are_these_bytes_and_these_bytes_are_entries() {
     let waves = "wave ".repeat(1000);
     let lz4 = [b"\x8f\xda\x13\x88wave \x05\0", &[0xff; 19][..], b"\x7d\x60 wave "].concat();
-    let cases: [(Option<&str>, bool, &[u8], &[u8], &[u8]); 4] = [
+    let cases: [(_, _, &[u8], &[u8], &[u8]); 4] = [
         (Some("storm"), false, b"\x03\xd6\xce\xce\xb9\x06", b"\x01", b"\xa5storm"),
         (Some("storm"), true, b"\x03\xc5\xca\x9c\xd8\x06", b"\x01", b"\"storm\""),
         (None, false, b"\x03\xd6\xce\xce\xb9\x06", b"\0", b""),

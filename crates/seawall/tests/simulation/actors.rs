@@ -103,7 +103,7 @@ impl Instance {
                 .await
                 .map(|row| note(key, row.as_deref(), None))
                 .map_err(Error::widen),
-            1 => Ok(note(key, self.rows.peek(&key, |row| *row).as_ref(), None)),
+            1 => return note(key, self.rows.peek(&key, |row| *row).as_ref(), None),
             2 if key % 2 == 1 => {
                 let keys = if random.bool() { [1, 3] } else { [3, 1] };
                 let load = |keys: Vec<usize>| {
@@ -126,7 +126,7 @@ impl Instance {
                     Err(Error::<Error<Down>>::Origin(inner)) => Err(Error::clone(&inner)),
                     Err(Error::FailedElsewhere | Error::BreakerOpen) => Err(Error::FailedElsewhere),
                     Err(other) => return history.failure(format!("{other:?}")),
-                    Ok(page) => Ok(note(key, page.as_deref(), None)),
+                    Ok(page) => return note(key, page.as_deref(), None),
                 }
             }
             _ => self

@@ -1,33 +1,24 @@
 //! A cache's settings.
 
+mod assemble;
+
 use std::marker::PhantomData;
 use std::sync::Arc;
 use std::time::Duration;
 
-use seawall_local::{Cause, Span};
+use seawall_local::Cause;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::cache::{Cache, Key, Value};
 use crate::codec::{Codec, MessagePack};
-use crate::engine::Engine;
 use crate::error::{Error, refuse};
-use crate::flights::Flights;
-use crate::freshness::Freshness;
-use crate::local::Local;
-use crate::reclaim::Reclaimer;
+use crate::remote::Coding;
 use crate::remote::format::key_text;
-use crate::remote::{Coding, Tier};
-use crate::stored::Stored;
-use crate::tags::Validity;
 use crate::wall::Seawall;
 
 const TTL: Duration = Duration::from_secs(60);
-const ABSENT_TTL: Duration = Duration::from_secs(10);
-const CAPACITY: usize = 10_000;
 const JITTER: f32 = 0.1;
-/// Room for absent keys: a quarter of the capacity in entries, and at least this many.
-const ABSENT_KEYS: usize = 10_000;
 
 /// Marks a [`CacheBuilder`] whose cache uses every tier of its instance.
 #[derive(Debug)]
@@ -261,64 +252,5 @@ impl<K: Key, V: Value, Tiers> CacheBuilder<K, V, Tiers> {
         let (wall, name, settings) = (self.wall.clone(), self.name.clone(), self.settings.clone());
         let has_closure = self.weigher.is_some() || self.listener.is_some();
         wall.register(&name, settings, has_closure, || self.engine(coding)).map(Cache)
-    }
-
-    fn engine(self, coding: Option<Coding<K, V>>) -> Arc<Engine<K, V>> {
-        let Self { wall, name, mut settings, weigher, listener, .. } = self;
-        if settings.remote_only {
-            settings.entries = Some(0);
-        }
-        let validity = Arc::new(Validity::new(wall.tags().clone()));
-
-        let mut values = match settings.bytes.zip(weigher) {
-            Some((bytes, weigh)) => {
-                seawall_local::Cache::weighed(bytes, move |key, stored: &Stored<V>| {
-                    stored.value.as_ref().map_or(0, |value| weigh(key, value))
-                })
-            }
-            None => seawall_local::Cache::builder(settings.entries.unwrap_or(CAPACITY)),
-        };
-        values =
-            values.prefetch(|stored| stored.value.as_ref().map_or(0, |v| Arc::as_ptr(v).addr()));
-        if let Some(listener) = listener {
-            let validity = validity.clone();
-            values = values.on_removal(move |key, stored, cause| {
-                // Tags and `clear` leave entries in place, where anything may remove them first.
-                let cause = if stored.holds(&validity, false) { cause } else { Cause::Invalidated };
-                if let Some(value) = stored.value {
-                    listener(key, value, cause);
-                }
-            });
-        }
-        let absent_keys = match (settings.entries, settings.bytes) {
-            (Some(0), _) | (_, Some(0)) => 0,
-            (entries, _) => (entries.unwrap_or(0) / 4).max(ABSENT_KEYS),
-        };
-        let [values, absent] = [values, seawall_local::Cache::builder(absent_keys)].map(|table| {
-            let table = table.clock(wall.clock().clone()).sweeper(wall.sweeper().clone());
-            settings.idle.into_iter().fold(table, seawall_local::Builder::idle).build()
-        });
-
-        let freshness = Freshness {
-            ttl: settings.ttl.into(),
-            absent_ttl: Span::from(settings.absent_ttl.unwrap_or(settings.ttl.min(ABSENT_TTL))),
-            jitter: settings.jitter,
-            while_revalidate: settings.while_revalidate.into(),
-            if_error: settings.if_error.into(),
-        };
-        let tables = [values.clone(), absent.clone()];
-        let reclaimer = Arc::new(Reclaimer { tables, validity: validity.clone(), swept: 0.into() });
-        wall.sweeper().add(Arc::<Reclaimer<K, V>>::downgrade(&reclaimer));
-        let remote = wall.remote().zip(coding).map(|(remote, coding)| {
-            let Settings { version, remote_only, .. } = settings;
-            Box::new(Tier::new(remote.clone(), &name, coding, version, &freshness, !remote_only))
-        });
-        let adopts = remote.is_none();
-        let local = Local { values, absent, validity, freshness, adopts, _reclaimer: reclaimer };
-        let origin = wall.guard(&settings.origin);
-        let engine =
-            Arc::new(Engine { local, remote, flights: Flights::new(), origin, name, wall });
-        engine.remote.iter().for_each(|tier| tier.follow(&engine));
-        engine
     }
 }

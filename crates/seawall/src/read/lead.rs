@@ -1,0 +1,175 @@
+//! What the leader of a flight does: origin guard, loader, fenced fill.
+
+use std::future::poll_fn;
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+
+use seawall_local::Lookup;
+
+use crate::answer::{Loaded, Source};
+use crate::cache::{Key, Value};
+use crate::engine::{Engine, Landing, Step};
+use crate::error::Error;
+use crate::flights::Need;
+use crate::load::Load;
+use crate::origin::{Pass, Turn};
+use crate::remote::{Claims, Tier};
+use crate::stats::Tally;
+use crate::tags::MOST_TAGS;
+
+use super::Want;
+
+impl<K: Key, V: Value> Engine<K, V> {
+    /// Runs the loader for the keys that the read leads, and ends their flights. Returns false if
+    /// it was overtaken at the bulkhead, and those keys must begin again.
+    pub(super) async fn load<'a: 'g, 'g, Q, E, L, F, I>(
+        &'a self,
+        wants: &mut [Want<'a, Q, K, V>],
+        loader: &mut L,
+        load: &Arc<Load>,
+        turn: &mut Turn<'g>,
+        mut claims: Option<Box<Claims>>,
+    ) -> Result<bool, Error<E>>
+    where
+        Q: Lookup<K> + ?Sized,
+        E: Send + Sync + 'static,
+        L: FnMut(&[Want<'a, Q, K, V>]) -> F,
+        F: Future<Output = Result<I, E>>,
+        I: AsRef<[Loaded<V>]> + IntoIterator<Item = Loaded<V>>,
+    {
+        let (led, needed) = urgency(wants, claims.as_deref());
+        // A batch that is overtaken keeps its place in the queue, for the sake of its other keys,
+        // unless it holds a lease that whoever overtook it needs.
+        let leave = (led == 1 || claims.is_some()).then_some(&load.overtaken);
+
+        let mut renewal = claims.as_mut().map(|claims| Box::pin(claims.renew(None)));
+        let entry = alongside(renewal.as_mut(), self.origin.enter(turn, needed, leave)).await;
+        if !load.admit() {
+            turn.permit = entry.ok().map(Pass::into_permit);
+            wants.iter_mut().filter(|want| want.is_led()).for_each(|want| want.step = Step::Begin);
+            return Ok(false);
+        }
+
+        let start = self.wall.clock().coarse();
+        let loaded = match entry {
+            Ok(pass) => {
+                alongside(renewal.as_mut(), pass.run(load.scope(async { loader(wants).await })))
+                    .await
+            }
+            Err(refusal) => Err(refusal),
+        };
+        drop(renewal);
+        let took = self.wall.clock().coarse() - start;
+        let landing = Landing { stamp: load.stamp, took, inherited: load.take_inherited() };
+        let loaded = loaded.and_then(|all| {
+            if fits(wants, all.as_ref(), &landing) { Ok(all) } else { Err(Error::TooManyTags) }
+        });
+
+        match (loaded, self.remote.as_deref().zip(claims.as_deref_mut())) {
+            (Ok(all), None) => {
+                for (want, loaded) in wants.iter_mut().filter(|want| want.is_led()).zip(all) {
+                    want.step = Step::Done(self.land(want.take_lead(), loaded, &landing));
+                }
+            }
+            (Ok(all), Some((tier, claims))) => {
+                Box::pin(self.land_everywhere(
+                    tier,
+                    claims,
+                    wants,
+                    all.into_iter().collect(),
+                    &landing,
+                ))
+                .await;
+            }
+            (Err(error), remote) => {
+                if let Some((tier, claims)) = remote {
+                    Box::pin(self.release(tier, claims, wants, &error, load.stamp)).await;
+                }
+                self.fail_all(wants, error)?;
+            }
+        }
+        Ok(true)
+    }
+
+    /// Fills the remote tier under the claims, and then the local one.
+    async fn land_everywhere<Q: ?Sized>(
+        &self,
+        tier: &Tier<K, V>,
+        claims: &mut Claims,
+        wants: &mut [Want<'_, Q, K, V>],
+        all: Vec<Loaded<V>>,
+        landing: &Landing,
+    ) {
+        let mut fills = Vec::with_capacity(all.len());
+        for (want, loaded) in wants.iter().filter(|want| want.is_led()).zip(all) {
+            let declared =
+                want.declared.as_ref().map(|names| self.tags().set(names, landing.stamp));
+            fills.push(self.fill(declared, loaded, landing));
+        }
+        self.store(tier, claims, &mut fills).await;
+        for (want, fill) in wants.iter_mut().filter(|want| want.is_led()).zip(fills) {
+            let count = |tally: &mut Tally| tally.loads += 1;
+            let (answer, _) = self.deliver(want.take_lead(), Source::Origin, count, |_| fill);
+            want.step = Step::Done(answer);
+        }
+    }
+
+    #[cold]
+    fn fail_all<Q: Lookup<K> + ?Sized, E: Send + Sync + 'static>(
+        &self,
+        wants: &mut [Want<'_, Q, K, V>],
+        error: Error<E>,
+    ) -> Result<(), Error<E>> {
+        let shared = Arc::new(error);
+        let mut result = Ok(());
+        for want in wants.iter_mut().filter(|want| want.is_led()) {
+            self.fail(want.take_lead(), shared.clone());
+            result = result.and(self.fall_back(want, &shared));
+        }
+        result
+    }
+}
+
+/// How many keys are led, and whether one has nothing to serve meanwhile. Only then does the load
+/// queue at a full bulkhead.
+#[inline]
+fn urgency<Q: ?Sized, K, V>(wants: &[Want<'_, Q, K, V>], claims: Option<&Claims>) -> (usize, bool) {
+    let (mut led, mut needed) = (0, false);
+    for want in wants {
+        if let Step::Lead(lead) = &want.step {
+            needed |= lead.need == Need::Value && !claims.is_some_and(|all| all.is_refresh(led));
+            led += 1;
+        }
+    }
+    (led, needed)
+}
+
+/// Runs `work`, and meanwhile `chore`, if there is one.
+#[inline]
+pub(crate) async fn alongside<T>(
+    mut chore: Option<impl Future<Output = ()> + Unpin>,
+    work: impl Future<Output = T>,
+) -> T {
+    let mut work = pin!(work);
+    poll_fn(|context| {
+        let outcome = work.as_mut().poll(context);
+        if outcome.is_pending() {
+            chore.take_if(|chore| Pin::new(chore).poll(context).is_ready());
+        }
+        outcome
+    })
+    .await
+}
+
+/// Whether every loaded entry stays within the limit on tags.
+#[inline]
+fn fits<Q: ?Sized, K, V>(
+    wants: &[Want<'_, Q, K, V>],
+    all: &[Loaded<V>],
+    landing: &Landing,
+) -> bool {
+    let inherited = landing.inherited.as_ref().map_or(0, |list| list.tags.len());
+    wants.iter().filter(|want| want.is_led()).zip(all).all(|(want, loaded)| {
+        want.declared.as_ref().map_or(0, Vec::len) + loaded.tags.len() + inherited <= MOST_TAGS
+    })
+}

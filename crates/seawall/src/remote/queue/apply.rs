@@ -1,0 +1,99 @@
+//! Sends invalidations, and sends again those that are owed.
+
+use std::ops::Bound::{Excluded, Unbounded};
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use seawall_remote::Request;
+use tokio::time::{Instant, sleep, timeout};
+
+use crate::error::Error;
+use crate::remote::Remote;
+
+use super::{Invalidation, Queue, Ticket};
+
+/// How far back invalidations are repeated after a failover. An old primary goes on confirming them
+/// until this instance learns that it has been replaced.
+const FAILOVER: Duration = Duration::from_secs(10);
+const RETRY: Duration = Duration::from_millis(50);
+const RETRIED_AT_ONCE: usize = 1024;
+
+impl Remote {
+    /// Applies a ticket's invalidations.
+    pub(in crate::remote) async fn apply(&self, ticket: Ticket<'_>) -> Result<(), Error> {
+        let confirmed = self.delete(&ticket.invalidations).await;
+        if ticket.confirm(confirmed) { Ok(()) } else { Err(Error::Queued) }
+    }
+
+    /// Returns which have been applied.
+    pub(in crate::remote) async fn delete(&self, invalidations: &[Invalidation]) -> Vec<bool> {
+        let guard =
+            |one: &Invalidation| Some(Request::delete(self.names.guards[one.guard?].clone(), None));
+        let guards = self.client.send(invalidations.iter().filter_map(guard));
+        let mut guards = guards.replies().await.into_iter();
+        let delete =
+            |one: &Invalidation| Request::delete(one.key.clone(), Some(one.notice.clone()));
+        let deletes = self.client.send(invalidations.iter().map(delete));
+        let deletes = deletes.replies().await;
+        let mut confirmed = Vec::with_capacity(invalidations.len());
+        for (one, deleted) in invalidations.iter().zip(deletes) {
+            let guarded = one.guard.is_none() || guards.next().is_some_and(|reply| reply.is_ok());
+            confirmed.push(guarded && deleted.is_ok());
+        }
+        confirmed
+    }
+
+    pub async fn drain(&self) -> Result<(), Error> {
+        self.queue.drain().await
+    }
+
+    /// Tries once each invalidation that is owed.
+    async fn pay(&self) {
+        let mut after = Unbounded;
+        loop {
+            let (some, serials): (Vec<_>, Vec<_>) = {
+                let ledger = self.queue.ledger.lock();
+                let rest = ledger.owed.range((after, Unbounded)).map(|(_, owed)| owed.clone());
+                rest.take(RETRIED_AT_ONCE).unzip()
+            };
+            let Some(last) = some.last() else { return };
+            after = Excluded(last.key.clone());
+            let confirmed = self.delete(&some).await;
+            self.queue.change(|ledger| {
+                for ((paid, serial), confirmed) in some.into_iter().zip(serials).zip(confirmed) {
+                    // One that became owed again meanwhile may be for a later write.
+                    if confirmed && ledger.owed.get(&paid.key).is_some_and(|owed| owed.1 == serial)
+                    {
+                        ledger.owed.remove(&paid.key);
+                        ledger.owed_bytes -= paid.bytes();
+                        ledger.remember(paid, self.queue.rewind.is_some());
+                    }
+                }
+            });
+            self.queue.settled.notify_waiters();
+        }
+    }
+}
+
+/// Retries what is owed for as long as the instance lives.
+pub(in crate::remote) async fn retry(queue: Arc<Queue>, remote: Weak<Remote>) {
+    loop {
+        let _either_way = timeout(FAILOVER / 10, queue.work.notified()).await;
+        let Some(remote) = remote.upgrade() else { return };
+        let nodes = remote.client.status();
+        let up = nodes.iter().filter(|node| node.fault.is_none()).count();
+        // A node that is down will need what was done before it went.
+        if up == nodes.len() {
+            queue.ledger.lock().forget_older_than(queue.rewind.unwrap_or_default().max(FAILOVER));
+        }
+        let began = Instant::now();
+        if up > 0 {
+            remote.pay().await;
+        }
+        drop(remote);
+        if queue.owed() > 0 {
+            sleep(RETRY.max(began.elapsed())).await;
+            queue.work.notify_one();
+        }
+    }
+}

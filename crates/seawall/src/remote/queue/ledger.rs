@@ -1,0 +1,82 @@
+//! What is being applied, what is owed, and what was done lately.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
+
+use foldhash::HashMap;
+use seawall_remote::Key;
+use smallvec::SmallVec;
+use tokio::time::Instant;
+
+use super::{Cover, Invalidation};
+
+/// The room for what is owed, and again for what was done lately: over 100,000 usual keys.
+const MOST_BYTES: usize = 32 << 20;
+
+#[derive(Default)]
+pub(super) struct Ledger {
+    pub serial: u64,
+    /// The tickets whose callers are applying them.
+    pub open: HashMap<Key, SmallVec<[u64; 1]>>,
+    /// With the serial of the last time that each became owed.
+    pub owed: BTreeMap<Key, (Invalidation, u64)>,
+    pub owed_bytes: usize,
+    pub done: VecDeque<(Instant, Invalidation)>,
+    pub done_bytes: usize,
+    /// The covers of what `done` had no room for, with the time of the last.
+    pub spilled: BTreeMap<Key, (Instant, Cover)>,
+}
+
+impl Ledger {
+    pub fn owe(&mut self, invalidation: Invalidation) {
+        self.owed_bytes += invalidation.bytes();
+        let replaced = self.owed.insert(invalidation.key.clone(), (invalidation, self.serial));
+        self.owed_bytes -= replaced.map_or(0, |(replaced, _)| replaced.bytes());
+        if self.owed_bytes > MOST_BYTES {
+            self.collapse();
+        }
+    }
+
+    /// Replaces the invalidations that take the most room by their cover.
+    #[cold]
+    fn collapse(&mut self) {
+        let mut room = BTreeMap::<&Key, (usize, &Cover)>::new();
+        for (owed, _) in self.owed.values() {
+            if let Some(cover) = &owed.cover {
+                room.entry(&cover[0].key).or_insert((0, cover)).0 += owed.bytes();
+            }
+        }
+        let Some((bytes, cover)) = room.into_values().max_by_key(|(bytes, _)| *bytes) else {
+            return;
+        };
+        let cover = cover.clone();
+        tracing::warn!(instead = ?cover[0].key, "too many invalidations are queued; making a broader one");
+        self.owed.retain(|_, (owed, _)| {
+            owed.cover.as_ref().is_none_or(|own| own[0].key != cover[0].key)
+        });
+        self.owed_bytes -= bytes;
+        cover.iter().for_each(|broader| self.owe(broader.clone()));
+    }
+
+    /// `spill` says that a node could come back without it, so that none may be forgotten.
+    pub fn remember(&mut self, invalidation: Invalidation, spill: bool) {
+        self.done_bytes += invalidation.bytes();
+        self.done.push_back((Instant::now(), invalidation));
+        while self.done_bytes > MOST_BYTES
+            && let Some((at, oldest)) = self.done.pop_front()
+        {
+            self.done_bytes -= oldest.bytes();
+            if spill {
+                let cover = oldest.cover.clone().unwrap_or_else(|| [oldest].into());
+                self.spilled.insert(cover[0].key.clone(), (at, cover));
+            }
+        }
+    }
+
+    pub fn forget_older_than(&mut self, window: Duration) {
+        while let Some((_, oldest)) = self.done.pop_front_if(|(at, _)| at.elapsed() > window) {
+            self.done_bytes -= oldest.bytes();
+        }
+        self.spilled.retain(|_, (at, _)| at.elapsed() <= window);
+    }
+}
