@@ -8,7 +8,7 @@ use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 
-use crate::table::{self, row};
+use seawall_testbed::table::{self, row};
 
 const SUFFIX: &str = ".txt.zst";
 /// The capacities, as percentages of a log's distinct keys.

@@ -5,7 +5,6 @@ mod hit_ratio;
 mod memory;
 mod race;
 mod speed;
-mod table;
 mod workload;
 
 use std::path::PathBuf;

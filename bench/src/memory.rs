@@ -10,8 +10,8 @@ use clap::ValueEnum;
 use seawall::Seawall;
 
 use crate::contestants::{TTL, block_on, moka};
-use crate::table::{self, row};
 use crate::workload::Row;
+use seawall_testbed::table::{self, row};
 
 const ENTRIES: usize = 1_000_000;
 /// How many distinct keys have passed through at each measurement.

@@ -2,8 +2,8 @@
 
 use crate::contestants::Kind::{self, *};
 use crate::race::{Figure, ROUNDS, TURN, race};
-use crate::table::{self, row};
 use crate::workload::{Numbers, Requests, Texts, every_rank, zipf_ranks};
+use seawall_testbed::table::{self, row};
 
 #[derive(clap::Args)]
 pub struct Options {

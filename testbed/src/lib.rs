@@ -20,6 +20,7 @@ mod port;
 mod process;
 mod redis;
 mod sentinel;
+pub mod table;
 mod twemproxy;
 
 pub use self::certificates::Certificates;

@@ -1,0 +1,119 @@
+//! What the workers did and saw, and the judging of it.
+
+use std::collections::HashMap;
+use std::ops::Range;
+use std::time::Duration;
+
+use crate::clock::Moment;
+use crate::origin::{ABSENT, Origin};
+use crate::subjects::COHERENCE_BOUND;
+use crate::wire::{Key, Outcome, Read, Written};
+
+#[derive(Default)]
+pub struct History {
+    pub reads: Vec<Read>,
+    pub writes: Vec<Written>,
+    /// Moments, in order, at which the server was well and no worker had anything queued.
+    pub settled: Vec<Moment>,
+}
+
+impl History {
+    pub fn absorb(&mut self, other: Self) {
+        self.reads.extend(other.reads);
+        self.writes.extend(other.writes);
+    }
+
+    /// The reads that returned a version which had been invalidated in time.
+    pub fn old_reads(&self) -> Vec<&Read> {
+        let mut writes = HashMap::<Key, Vec<_>>::new();
+        self.writes.iter().for_each(|write| writes.entry(write.key).or_default().push(write));
+        let is_old = |read: &&Read| {
+            let Ok(Some(version)) = read.answer else { return false };
+            let mut later = writes.get(&read.key).into_iter().flatten();
+            later.any(|write| write.version > version && self.binds(write, read))
+        };
+        self.reads.iter().filter(is_old).collect()
+    }
+
+    /// Whether the read began late enough that it must see the write.
+    fn binds(&self, write: &Written, read: &Read) -> bool {
+        if write.worker == read.worker {
+            return write.ended < read.began;
+        }
+        self.applied(write).is_some_and(|applied| applied + COHERENCE_BOUND < read.began)
+    }
+
+    /// When the write had reached the server for certain.
+    pub fn applied(&self, write: &Written) -> Option<Moment> {
+        match write.outcome {
+            Outcome::Applied => Some(write.ended),
+            _ => self.settled.iter().copied().find(|&moment| moment > write.ended),
+        }
+    }
+
+    /// Writes that were neither applied nor queued.
+    pub fn failed_writes(&self) -> usize {
+        self.writes.iter().filter(|write| matches!(write.outcome, Outcome::Failed(_))).count()
+    }
+
+    /// The longest that a read took, beyond `excused` and the times when its key was loading.
+    pub fn longest_extra_wait(&self, origin: &Origin, excused: &Range<Moment>) -> Duration {
+        let extra = |read: &Read| {
+            let mut spans = origin.loads(read.key);
+            spans.push(excused.clone());
+            uncovered(read.began..read.ended, spans)
+        };
+        self.reads.iter().map(extra).max().unwrap_or_default()
+    }
+}
+
+/// Reads that returned an error, or were wrong about whether their row exists.
+pub fn failed_reads(reads: &[Read]) -> usize {
+    let right = |read: &Read| {
+        read.answer.as_ref().is_ok_and(|row| row.is_none() == ABSENT.contains(&read.key))
+    };
+    reads.iter().filter(|read| !right(read)).count()
+}
+
+fn uncovered(mut rest: Range<Moment>, mut spans: Vec<Range<Moment>>) -> Duration {
+    spans.sort_by_key(|span| span.start);
+    let mut gaps = Duration::ZERO;
+    for span in spans {
+        gaps += span.start.min(rest.end).saturating_sub(rest.start);
+        rest.start = rest.start.max(span.end);
+    }
+    gaps + rest.end.saturating_sub(rest.start)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::clock::ms;
+
+    /// Worker 1 writes at 1 s, and all is settled at 5 s.
+    fn is_old(outcome: Outcome, worker: u32, began: u64, version: u64) -> bool {
+        let (began, answer) = (ms(began), Ok(Some(version)));
+        let reads = vec![Read { worker, key: 7, began, ended: began, answer }];
+        let writes = vec![Written { worker: 1, key: 7, version: 1, ended: ms(1000), outcome }];
+        !History { reads, writes, settled: vec![ms(500), ms(5000)] }.old_reads().is_empty()
+    }
+
+    #[test]
+    fn a_write_binds_its_own_worker_at_once_and_others_after_the_bound() {
+        assert!(!is_old(Outcome::Applied, 1, 999, 0) && is_old(Outcome::Applied, 1, 1001, 0));
+        assert!(!is_old(Outcome::Applied, 2, 1999, 0) && is_old(Outcome::Applied, 2, 2001, 0));
+        assert!(!is_old(Outcome::Applied, 1, 9000, 1));
+    }
+
+    #[test]
+    fn a_queued_write_binds_others_only_after_recovery() {
+        assert!(is_old(Outcome::Queued, 1, 1001, 0));
+        assert!(!is_old(Outcome::Queued, 2, 5999, 0) && is_old(Outcome::Queued, 2, 6001, 0));
+    }
+
+    #[test]
+    fn overlapping_loads_excuse_a_wait_once() {
+        let loads = vec![ms(40)..ms(70), ms(0)..ms(5), ms(20)..ms(50), ms(200)..Moment::MAX];
+        assert_eq!(uncovered(ms(10)..ms(100), loads), ms(10 + 30));
+    }
+}

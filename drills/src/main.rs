@@ -1,0 +1,71 @@
+//! Seawall and its peers under stampedes, races and faults of real servers.
+//!
+//! This process is the coordinator. It starts the servers and four workers, plays the origin, gives
+//! the orders, and judges what the workers saw. Only the workers hold a cache.
+
+mod clock;
+mod crew;
+mod drills;
+mod history;
+mod origin;
+mod relay;
+mod report;
+mod rig;
+mod subjects;
+mod traffic;
+mod wire;
+mod worker;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use crate::drills::{Drill, Fault};
+use crate::report::Report;
+use crate::rig::Backend;
+use crate::subjects::Subject;
+
+/// Prints each drill's table, and fails if Seawall misses a target
+#[derive(Parser)]
+struct Options {
+    /// The drills to run [default: all]
+    drills: Vec<Drill>,
+    /// Only Seawall, smaller counts, and no targets in milliseconds
+    #[arg(long)]
+    quick: bool,
+    /// Only these caches
+    #[arg(long, value_delimiter = ',')]
+    subjects: Vec<Subject>,
+    /// Only these servers
+    #[arg(long, value_delimiter = ',')]
+    backends: Vec<Backend>,
+    /// Only these faults, in the drill of faults
+    #[arg(long, value_delimiter = ',')]
+    faults: Vec<Fault>,
+    /// Be a worker with the first subject, on this URL
+    #[arg(long, hide = true, requires = "subjects")]
+    worker: Option<String>,
+}
+
+/// An empty choice stands for everything.
+fn chosen<T: PartialEq>(choice: &[T], item: T) -> bool {
+    choice.is_empty() || choice.contains(&item)
+}
+
+fn main() -> anyhow::Result<ExitCode> {
+    let mut options = Options::parse();
+    if let Some(url) = &options.worker {
+        worker::run(options.subjects[0], url)?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    if options.quick && options.subjects.is_empty() {
+        options.subjects.push(Subject::Seawall);
+    }
+    let mut report = Report::new(&options);
+    for &drill in clap::ValueEnum::value_variants() {
+        if chosen(&options.drills, drill) {
+            drill.run(&mut report);
+        }
+    }
+    Ok(report.conclude())
+}

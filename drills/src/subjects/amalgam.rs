@@ -1,0 +1,56 @@
+//! amalgam-cache as in its own Redis example, with a remote tier, a backplane and a locker.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use amalgam::provider::{MessagePackSerializer, RedisBackplane, RedisIoOptions};
+use amalgam::provider::{RedisDistributedCache, RedisDistributedLocker};
+use amalgam::{ClearMode, EntryOptions};
+use anyhow::Context;
+
+use super::{Cache, DEADLINE, Row, TTL};
+use crate::wire::{Change, Key, Outcome, tag};
+use crate::worker::Loader;
+
+pub struct Amalgam(amalgam::Cache<Option<Row>>);
+
+impl Amalgam {
+    /// `strict` is its documented choice of fenced fills over availability.
+    pub async fn connect(url: &str, strict: bool) -> anyhow::Result<Self> {
+        // By default it would wait two seconds for a frozen server, and has no breaker.
+        let (io, rest) = (RedisIoOptions::new(DEADLINE, DEADLINE)?, Duration::from_secs(1));
+        let remote = RedisDistributedCache::connect_with_options(url, io, <_>::default()).await?;
+        let locker = RedisDistributedLocker::connect_with_options(url, io).await?;
+        let builder = amalgam::Cache::builder()
+            .default_options(EntryOptions::new(TTL))
+            .distributed(Arc::new(remote))
+            .distributed_circuit_breaker(rest)
+            .serializer(Arc::new(MessagePackSerializer))
+            .backplane(Arc::new(RedisBackplane::connect(url).await?))
+            .distributed_locker(Arc::new(locker));
+        Ok(Self(if strict { builder.strict() } else { builder }.try_build_ready().await?))
+    }
+}
+
+impl Cache for Amalgam {
+    async fn read(&self, key: Key, loader: Loader) -> anyhow::Result<Option<Row>> {
+        let load = move |_| async move { Ok::<_, Infallible>(loader.load(key).await) };
+        Ok(self.0.get_or_set(key.to_string(), load).tags(tag(key)).await?)
+    }
+
+    async fn get(&self, key: Key) -> Option<Row> {
+        self.0.try_get(key.to_string()).await.ok()??
+    }
+
+    async fn write(&self, row: Row, change: Change) -> anyhow::Result<Outcome> {
+        let (key, tag) = (row.key.to_string(), tag(row.key));
+        match change {
+            Change::Invalidate => self.0.remove(key).await?,
+            Change::Set => self.0.set(key, Some(row)).tags(tag).await?,
+            Change::InvalidateTag => self.0.remove_by_tag(tag.context("no tag")?).await?,
+            Change::Clear => self.0.clear(ClearMode::Remove).await?,
+        }
+        Ok(Outcome::Applied)
+    }
+}
