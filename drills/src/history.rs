@@ -23,16 +23,16 @@ impl History {
         self.writes.extend(other.writes);
     }
 
-    /// The reads that returned a version which had been invalidated in time.
-    pub fn old_reads(&self) -> Vec<&Read> {
+    /// Each read that returned an older version than a write that it had to see, with that write.
+    pub fn old_reads(&self) -> Vec<(&Read, &Written)> {
         let mut writes = HashMap::<Key, Vec<_>>::new();
         self.writes.iter().for_each(|write| writes.entry(write.key).or_default().push(write));
-        let is_old = |read: &&Read| {
-            let Ok(Some(version)) = read.answer else { return false };
-            let mut later = writes.get(&read.key).into_iter().flatten();
-            later.any(|write| write.version > version && self.binds(write, read))
+        let missed = |read: &Read| {
+            let version = read.answer.as_ref().ok().copied()??;
+            let mut writes = writes.get(&read.key)?.iter().copied();
+            writes.find(|write| write.version > version && self.binds(write, read))
         };
-        self.reads.iter().filter(is_old).collect()
+        self.reads.iter().filter_map(|read| Some((read, missed(read)?))).collect()
     }
 
     /// Whether the read began late enough that it must see the write.
@@ -44,7 +44,7 @@ impl History {
     }
 
     /// When the write had reached the server for certain.
-    pub fn applied(&self, write: &Written) -> Option<Moment> {
+    fn applied(&self, write: &Written) -> Option<Moment> {
         match write.outcome {
             Outcome::Applied => Some(write.ended),
             _ => self.settled.iter().copied().find(|&moment| moment > write.ended),
@@ -52,27 +52,32 @@ impl History {
     }
 
     /// Writes that were neither applied nor queued.
-    pub fn failed_writes(&self) -> usize {
-        self.writes.iter().filter(|write| matches!(write.outcome, Outcome::Failed(_))).count()
+    pub fn failed_writes(&self) -> impl Iterator<Item = &Written> {
+        self.writes.iter().filter(|write| matches!(write.outcome, Outcome::Failed(_)))
     }
 
-    /// The longest that a read took, beyond `excused` and the times when its key was loading.
-    pub fn longest_extra_wait(&self, origin: &Origin, excused: &Range<Moment>) -> Duration {
+    /// The read that took longest beyond `excused` and the times when its key was loading.
+    pub fn longest_extra_wait(
+        &self,
+        origin: &Origin,
+        excused: &Range<Moment>,
+    ) -> (Duration, &Read) {
         let extra = |read: &Read| {
             let mut spans = origin.loads(read.key);
             spans.push(excused.clone());
             uncovered(read.began..read.ended, spans)
         };
-        self.reads.iter().map(extra).max().unwrap_or_default()
+        let waits = self.reads.iter().map(|read| (extra(read), read));
+        waits.max_by_key(|(wait, _)| *wait).expect("somebody read")
     }
 }
 
 /// Reads that returned an error, or were wrong about whether their row exists.
-pub fn failed_reads(reads: &[Read]) -> usize {
+pub fn failed_reads(reads: &[Read]) -> impl Iterator<Item = &Read> {
     let right = |read: &Read| {
         read.answer.as_ref().is_ok_and(|row| row.is_none() == ABSENT.contains(&read.key))
     };
-    reads.iter().filter(|read| !right(read)).count()
+    reads.iter().filter(move |read| !right(read))
 }
 
 fn uncovered(mut rest: Range<Moment>, mut spans: Vec<Range<Moment>>) -> Duration {

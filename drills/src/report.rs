@@ -1,5 +1,6 @@
 //! Running trials, printing their tables, and keeping count of the targets that Seawall misses.
 
+use std::fmt::Debug;
 use std::process::ExitCode;
 use std::time::Duration;
 use std::{panic, thread};
@@ -26,6 +27,8 @@ struct Cell {
     column: &'static str,
     text: String,
     missed: Option<Target>,
+    /// Where to start looking, after a miss.
+    clue: String,
 }
 
 /// The figures of one trial.
@@ -34,7 +37,7 @@ pub struct Finding(Vec<Cell>);
 
 impl Finding {
     pub fn show(mut self, column: &'static str, text: impl ToString) -> Self {
-        self.0.push(Cell { column, text: text.to_string(), missed: None });
+        self.0.push(Cell { column, text: text.to_string(), missed: None, clue: String::new() });
         self
     }
 
@@ -45,12 +48,23 @@ impl Finding {
         target: Target,
         met: bool,
     ) -> Self {
-        self.0.push(Cell { column, text: text.to_string(), missed: (!met).then_some(target) });
+        let missed = (!met).then_some(target);
+        self.0.push(Cell { column, text: text.to_string(), missed, clue: String::new() });
         self
     }
 
-    pub fn none(self, column: &'static str, count: usize) -> Self {
-        self.check(column, count, Target::Safety, count == 0)
+    /// Counts what must never happen.
+    pub fn none(self, column: &'static str, found: impl IntoIterator<Item: Debug>) -> Self {
+        let found = Vec::from_iter(found);
+        self.check(column, found.len(), Target::Safety, found.is_empty()).clue(found.first())
+    }
+
+    /// Gives an instance of what the last figure counts.
+    pub fn clue(mut self, clue: Option<impl Debug>) -> Self {
+        if let Some((cell, clue)) = self.0.last_mut().zip(clue) {
+            cell.clue = format!(", such as {clue:?}");
+        }
+        self
     }
 
     fn missed(&self, target: Target) -> bool {
@@ -114,12 +128,12 @@ impl<'o> Report<'o> {
             if cells.len() > header.len() {
                 header = cells.iter().map(|cell| cell.column.to_owned()).collect();
             }
-            let text = |Cell { column, text, missed }| match missed {
+            let text = |Cell { column, text, missed, clue }| match missed {
                 None => text,
                 Some(Target::Time) if self.options.quick => text,
                 Some(_) => {
                     if !case.is_peer() {
-                        self.misses.push(format!("{title}: {label}: {column}: {text}"));
+                        self.misses.push(format!("{title}: {label}: {column}: {text}{clue}"));
                     }
                     format!("**{text}**")
                 }

@@ -56,7 +56,7 @@ pub fn tag(key: Key) -> Option<String> {
     (key % 2 == 1).then(|| format!("row:{key}"))
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct Read {
     pub worker: u32,
     pub key: Key,
@@ -65,7 +65,7 @@ pub struct Read {
     pub answer: Result<Option<Version>, String>,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Written {
     pub worker: u32,
     pub key: Key,
@@ -74,7 +74,7 @@ pub struct Written {
     pub outcome: Outcome,
 }
 
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Outcome {
     Applied,
     Queued,

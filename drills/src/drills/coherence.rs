@@ -14,6 +14,7 @@ const P99_WITH_A_CHANNEL: Duration = ms(5);
 const PATIENCE: Duration = ms(2500);
 
 /// Times from the invalidation's return to the start of a read.
+#[derive(Debug)]
 struct Lag {
     last_old: Duration,
     /// `None` if the watcher gave up.
@@ -77,7 +78,7 @@ fn judge(case: Case, lags: &[Lag]) -> Finding {
         time => time.map_or("none".into(), millis),
     };
     let prompt = !case.listens() || percentile(99).is_some_and(|p99| p99 <= P99_WITH_A_CHANNEL);
-    let late = lags.iter().filter(|lag| lag.last_old > COHERENCE_BOUND).count();
+    let late = lags.iter().filter(|lag| lag.last_old > COHERENCE_BOUND);
     Finding::default()
         .check("invalidations", times.len(), Target::Count, times.len() * 10 >= lags.len() * 9)
         .show("p50", text(50))

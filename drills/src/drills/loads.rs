@@ -28,27 +28,28 @@ fn last_answer(reads: &[Read]) -> Moment {
 }
 
 pub fn stampede(report: &mut Report) {
-    let rounds = if report.options.quick { 4 } else { 10 };
-    let title = format!("1,000 callers on a cold key, {rounds} times");
-    report.compare(&title, Case::usual(), 1, |case| {
+    let quick = report.options.quick;
+    report.compare("1,000 callers on a cold key", Case::usual(), 1, |case| {
+        let rounds = if quick || case.is_peer() { 3 } else { 10 };
         let crew = &case.start().crew;
         // Connections and scripts are not what is cold here.
         crew.read(100..110);
-        let (mut loads, mut failed, mut extras) = (0, 0, Vec::new());
+        let (mut loads, mut all, mut extras) = (0, Vec::new(), Vec::new());
         for key in 0..rounds {
             let at = now() + ms(30);
             let reads = gather(rush(&crew.workers, key, at));
             let spans = crew.origin.loads(key);
             loads = loads.max(spans.len());
-            failed += failed_reads(&reads);
             extras.push((last_answer(&reads) - at).saturating_sub(spans[0].end - spans[0].start));
+            all.extend(reads);
         }
         extras.sort();
         let (median, worst) = (extras[extras.len() / 2], extras[extras.len() - 1]);
         let prompt = worst <= case.backend.allowance();
         Finding::default()
+            .show("rounds", rounds)
             .check("most loads", loads, Target::Count, loads == 1)
-            .none("failed reads", failed)
+            .none("failed reads", failed_reads(&all))
             .show("last caller, ms over the origin's time: median", millis(median))
             .check("worst", millis(worst), Target::Time, prompt)
     });

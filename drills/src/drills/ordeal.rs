@@ -98,15 +98,20 @@ pub fn run(case: Case, url: &str, script: impl FnOnce(&mut Ordeal)) -> Finding {
     sleep(COHERENCE_BOUND);
     history.reads.extend(crew.read(invalidated.chain(HOT)));
 
-    let (wait, peak) = (history.longest_extra_wait(&crew.origin, &surge), crew.origin.peak());
+    let (wait, slowest) = history.longest_extra_wait(&crew.origin, &surge);
+    let peak = crew.origin.peak();
     let prompt = wait <= DEADLINE + case.backend.allowance();
     let recovered = recovery.map_or("never".into(), millis);
     Finding::default()
         .show("reads", history.reads.len())
         .none("failed reads", failed_reads(&history.reads))
         .check("longest extra wait, ms", millis(wait), Target::Time, prompt)
+        .clue(Some((
+            slowest,
+            crew.origin.loads(slowest.key).iter().find(|load| load.end > slowest.began),
+        )))
         .check("most loads at once", peak, Target::Safety, peak <= BULKHEAD)
         .none("failed invalidations", history.failed_writes())
-        .none("old values read", history.old_reads().len())
+        .none("old values read", history.old_reads())
         .check("recovered after, ms", recovered, Target::Safety, recovery.is_some())
 }

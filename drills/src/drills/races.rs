@@ -1,6 +1,6 @@
 //! A load reads its row; the row is written and invalidated; only then does the load return.
 
-use std::collections::HashSet;
+use std::collections::BTreeMap;
 use std::thread::sleep;
 
 use seawall_testbed::wait_until;
@@ -35,11 +35,12 @@ pub fn compare(report: &mut Report) {
         let histories = in_parallel(CHANGES, |(_, change)| run(case, change, races));
         let mut finding = Finding::default().show("races of each kind", races);
         for ((column, _), history) in CHANGES.into_iter().zip(&histories) {
-            let keys: HashSet<Key> = history.old_reads().iter().map(|read| read.key).collect();
-            finding = finding.none(column, keys.len());
+            let by_key = history.old_reads().into_iter().map(|old| (old.0.key, old));
+            finding = finding.none(column, BTreeMap::from_iter(by_key).into_values());
         }
-        let failed = histories.iter().map(|h| failed_reads(&h.reads) + h.failed_writes());
-        finding.none("failed calls", failed.sum())
+        finding
+            .none("failed reads", histories.iter().flat_map(|history| failed_reads(&history.reads)))
+            .none("failed invalidations", histories.iter().flat_map(History::failed_writes))
     });
 }
 
