@@ -21,6 +21,8 @@
 //! # Ok(()) }
 //! ```
 //!
+//! [`Seawall::connect`] gives the same across processes, over Redis, Valkey or memcached.
+//!
 //! Start with [`Seawall`] and [`Cache`]. [`CacheBuilder`] and [`OriginBuilder`] list the settings
 //! and their defaults. Reads that wait need a Tokio runtime with its timer enabled.
 
@@ -69,4 +71,5 @@ pub use wall_builder::SeawallBuilder;
 #[cfg(doctest)]
 #[doc = include_str!("../../../README.md")]
 #[doc = include_str!("../../../docs/guide.md")]
+#[doc = include_str!("../../../docs/remote.md")]
 struct Manual;

@@ -18,7 +18,7 @@ use crate::tags::Tags;
 use crate::wall_builder::SeawallBuilder;
 
 /// An instance of Seawall: caches that share tags, origins and a sweeper thread. Make one per
-/// process and clone it; two instances share nothing.
+/// process and clone it; two instances share only the remote tier, if they have one.
 #[derive(Clone)]
 pub struct Seawall(Arc<Instance>);
 
