@@ -42,6 +42,10 @@ impl Tagging {
         self.declared.iter().flatten().chain(&self.added).map(String::as_str)
     }
 
+    pub fn is_declared(&self) -> bool {
+        self.declared.is_some()
+    }
+
     pub fn keep(&mut self, names: Vec<String>, declared: bool) {
         (self.declared, self.added) =
             if declared { (Some(names), Vec::new()) } else { (None, names) };
@@ -129,11 +133,11 @@ impl<K: Key, V: Value> Engine<K, V> {
         for (loaded, tagging) in plain.into_iter().zip(taggings) {
             fills.push(self.tagged_fill(loaded, tagging, &landing));
         }
-        let refusals = self.store(tier, &mut claims, &mut fills).await;
-        for (lead, fill) in leads.into_iter().zip(fills) {
-            self.deliver(lead, Source::Origin, |_| (), |_| fill);
+        self.store(tier, &mut claims, &mut fills).await;
+        for ((key, lead), fill) in keys.iter().zip(leads).zip(fills) {
+            self.hand_over(*key, lead, fill);
         }
-        match refusals.into_iter().flatten().next() {
+        match claims.fault() {
             _ if !is_applied => Err(Error::Queued),
             Some(fault) => Err(Error::NotStored(fault.to_string())),
             None => Ok(()),
@@ -176,11 +180,7 @@ impl<K: Key, V: Value> Engine<K, V> {
         }
         std::mem::forget(undo);
         let [fill] = fills;
-        let (answer, is_kept) = self.deliver(lead, Source::Origin, |_| (), |_| fill);
-        // Whoever took the key meanwhile may have read the origin before the write.
-        if !is_kept {
-            self.invalidate(key);
-        }
+        let value = self.hand_over(key, lead, fill);
         match notified {
             Some(notified) if claims.is_some_and(|claims| claims.all_stored()) => {
                 notified.confirm()
@@ -188,7 +188,7 @@ impl<K: Key, V: Value> Engine<K, V> {
             Some(notified) => notified.apply().await.map_err(Error::widen)?,
             None => {}
         }
-        Ok(answer.value)
+        Ok(value)
     }
 
     /// Replaces the key's value by `change` of it, as one step.
@@ -206,7 +206,7 @@ impl<K: Key, V: Value> Engine<K, V> {
             if let Some(value) = swapped {
                 return Ok(value);
             }
-            if began.elapsed() > self.origin.longest_load() {
+            if began.elapsed() > self.patience() {
                 return Err(Error::Contended);
             }
             if self.remote.is_some() {
@@ -249,6 +249,20 @@ impl<K: Key, V: Value> Engine<K, V> {
             tagging.keep(tags.iter().map(|tag| tag.name().into()).collect(), declared);
         }
         lead
+    }
+
+    /// Ends a write's flight. Whoever took the key from it may hold what the write has replaced.
+    fn hand_over<Q: Lookup<K> + ?Sized>(
+        &self,
+        key: &Q,
+        lead: Lead<'_, K, V>,
+        fill: Fill<V>,
+    ) -> Option<Arc<V>> {
+        let (answer, is_kept) = self.deliver(lead, Source::Origin, |_| (), |_| fill);
+        if !is_kept {
+            self.invalidate(key);
+        }
+        answer.value
     }
 
     fn tagged_fill(&self, mut loaded: Loaded<V>, tagging: Tagging, landing: &Landing) -> Fill<V> {

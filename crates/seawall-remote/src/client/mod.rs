@@ -151,6 +151,11 @@ impl Client {
         }
     }
 
+    /// Whether the breaker of `key`'s node is closed.
+    pub fn is_up(&self, key: &[u8]) -> bool {
+        self.shared.map.read().as_ref().is_ok_and(|map| map.node(key).fault().is_none())
+    }
+
     /// Waits until the breaker of `key`'s node is closed, or the key has another node.
     pub async fn recovery(&self, key: &[u8]) {
         let node = self.shared.map.read().as_ref().ok().map(|map| map.node(key).clone());

@@ -202,7 +202,8 @@ impl<K: Key, V: Value, Tiers> CacheBuilder<K, V, Tiers> {
     }
 
     /// Calls `listener` for each value that leaves the local tier. It runs outside the cache's
-    /// locks, on the thread that wrote or on the instance's sweeper.
+    /// locks, on the thread that wrote, on the instance's sweeper, or on the task that hears other
+    /// instances' invalidations, so it must not block.
     pub fn on_removal(
         mut self,
         listener: impl Fn(K, Arc<V>, Cause) + Send + Sync + 'static,

@@ -25,7 +25,7 @@ pub trait Codec<V>: Send + Sync + 'static {
 #[derive(Clone, Copy, Debug)]
 pub struct MessagePack;
 
-/// JSON, which cannot hold NaN, the infinities, or a map with compound keys.
+/// JSON. It also refuses NaN, the infinities, and a map with compound keys.
 #[derive(Clone, Copy, Debug)]
 pub struct Json;
 
@@ -41,7 +41,7 @@ impl<V: Serialize + DeserializeOwned> Codec<V> for MessagePack {
     }
 
     fn encode(&self, value: &V, out: &mut Vec<u8>) -> Result<(), CodecError> {
-        nulls::check(value)?;
+        nulls::check(value, true)?;
         let mut writer = rmp_serde::Serializer::new(out).with_struct_map().with_human_readable();
         Ok(value.serialize(&mut writer)?)
     }
@@ -59,7 +59,7 @@ impl<V: Serialize + DeserializeOwned> Codec<V> for Json {
     }
 
     fn encode(&self, value: &V, out: &mut Vec<u8>) -> Result<(), CodecError> {
-        nulls::check(value)?;
+        nulls::check(value, false)?;
         Ok(serde_json::to_writer(out, value)?)
     }
 

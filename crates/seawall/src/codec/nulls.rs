@@ -5,12 +5,16 @@ use serde::ser::{self, Serialize};
 
 use super::CodecError;
 
-pub(super) fn check<V: Serialize>(value: &V) -> Result<(), CodecError> {
-    Ok(value.serialize(Nulls).map(drop)?)
+/// `has_nan` says whether the format can hold NaN and the infinities, which JSON writes as null.
+pub(super) fn check<V: Serialize>(value: &V, has_nan: bool) -> Result<(), CodecError> {
+    Ok(value.serialize(Nulls { has_nan }).map(drop)?)
 }
 
 /// Walks a value, and says whether it is written as null.
-struct Nulls;
+#[derive(Clone, Copy)]
+struct Nulls {
+    has_nan: bool,
+}
 
 type Verdict = Result<bool, serde::de::value::Error>;
 
@@ -39,9 +43,18 @@ macro_rules! compounds {
             never_null! {
                 serialize_i8(i8) serialize_i16(i16) serialize_i32(i32) serialize_i64(i64)
                 serialize_u8(u8) serialize_u16(u16) serialize_u32(u32) serialize_u64(u64)
-                serialize_i128(i128) serialize_u128(u128) serialize_f32(f32) serialize_f64(f64)
+                serialize_i128(i128) serialize_u128(u128)
                 serialize_bool(bool) serialize_char(char) serialize_str(&str) serialize_bytes(&[u8])
                 serialize_unit_variant(&str, u32, &str)
+            }
+
+            fn serialize_f32(self, number: f32) -> Verdict {
+                self.serialize_f64(number.into())
+            }
+
+            fn serialize_f64(self, number: f64) -> Verdict {
+                let lost = "it holds NaN or an infinity, which JSON cannot";
+                if self.has_nan || number.is_finite() { Ok(false) } else { Err(ser::Error::custom(lost)) }
             }
 
             fn collect_str<T: ?Sized>(self, _: &T) -> Verdict {
@@ -85,7 +98,7 @@ macro_rules! compounds {
             where
                 T: Serialize + ?Sized,
             {
-                value.serialize(Self).map(drop)
+                value.serialize(*self).map(drop)
             })+
 
             fn end(self) -> Verdict {

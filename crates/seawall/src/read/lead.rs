@@ -3,8 +3,10 @@
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
+use std::time::Duration;
 
 use seawall_local::Lookup;
+use tokio::time::sleep;
 
 use crate::answer::{Loaded, Source};
 use crate::cache::{Key, Value};
@@ -19,9 +21,11 @@ use crate::tags::MOST_TAGS;
 
 use super::Want;
 
+const QUEUED_LEASE: Duration = Duration::from_millis(250);
+
 impl<K: Key, V: Value> Engine<K, V> {
     /// Runs the loader for the keys that the read leads, and ends their flights. Returns false if
-    /// it was overtaken at the bulkhead, and those keys must begin again.
+    /// it was overtaken or lost its leases at the bulkhead, and those keys must go round again.
     pub(super) async fn load<'a: 'g, 'g, Q, E, L, F, I>(
         &'a self,
         wants: &mut [Want<'a, Q, K, V>],
@@ -37,28 +41,43 @@ impl<K: Key, V: Value> Engine<K, V> {
         F: Future<Output = Result<I, E>>,
         I: AsRef<[Loaded<V>]> + IntoIterator<Item = Loaded<V>>,
     {
+        // Their waiters must not have to wait for this load.
+        for want in wants.iter_mut().filter(|want| matches!(want.step, Step::Follow(_))) {
+            want.step = Step::Begin;
+        }
         let (led, needed) = urgency(wants, claims.as_deref());
         // A batch that is overtaken keeps its place in the queue, for the sake of its other keys,
         // unless it holds a lease that whoever overtook it needs.
         let leave = (led == 1 || claims.is_some()).then_some(&load.overtaken);
 
-        let mut renewal = claims.as_mut().map(|claims| Box::pin(claims.renew(None)));
-        let entry = alongside(renewal.as_mut(), self.origin.enter(turn, needed, leave)).await;
-        if !load.admit() {
+        // Leases are not held for long in a queue: the loads ahead may be waiting for them, through
+        // another instance.
+        let had_claims = claims.is_some();
+        let letting_go = claims.as_ref().is_some_and(|claims| claims.has_leases()).then(|| {
+            Box::pin(async {
+                sleep(QUEUED_LEASE).await;
+                claims = None;
+            })
+        });
+        let entry = alongside(letting_go, self.origin.enter(turn, needed, leave)).await;
+        let is_admitted = load.admit();
+        if !is_admitted || claims.is_some() != had_claims {
             turn.permit = entry.ok().map(Pass::into_permit);
-            wants.iter_mut().filter(|want| want.is_led()).for_each(|want| want.step = Step::Begin);
+            for want in wants.iter_mut().filter(|want| want.is_led()) {
+                let lead = want.take_lead();
+                want.step = if is_admitted { Step::Follow(lead) } else { Step::Begin };
+            }
             return Ok(false);
         }
 
         let start = self.wall.clock().coarse();
         let loaded = match entry {
             Ok(pass) => {
-                alongside(renewal.as_mut(), pass.run(load.scope(async { loader(wants).await })))
-                    .await
+                let renewal = claims.as_mut().map(|claims| Box::pin(claims.renew(None)));
+                alongside(renewal, pass.run(load.scope(async { loader(wants).await }))).await
             }
             Err(refusal) => Err(refusal),
         };
-        drop(renewal);
         let took = self.wall.clock().coarse() - start;
         let landing = Landing { stamp: load.stamp, took, inherited: load.take_inherited() };
         let loaded = loaded.and_then(|all| {

@@ -1,6 +1,7 @@
 //! Waiting for the flights that other callers lead.
 
 use std::future::poll_fn;
+use std::time::Duration;
 
 use seawall_local::Lookup;
 use tokio::time::{Instant, timeout};
@@ -11,8 +12,16 @@ use crate::error::Error;
 use crate::gate::Outcome;
 
 use super::Want;
+use crate::remote::DEAD_LEASE;
 
 impl<K: Key, V: Value> Engine<K, V> {
+    /// How long a read waits for others' loads: the longest load, after the longest that a dead
+    /// instance's lease can stand in the way.
+    pub fn patience(&self) -> Duration {
+        let lease = if self.remote.is_some() { DEAD_LEASE } else { Duration::ZERO };
+        self.origin.longest_load().saturating_add(lease)
+    }
+
     /// Waits for the flights that others lead. Returns false as soon as a key must begin again.
     pub(super) async fn wait<Q: Lookup<K> + ?Sized, E: 'static>(
         &self,
@@ -24,7 +33,7 @@ impl<K: Key, V: Value> Engine<K, V> {
         for want in wants {
             if let Step::Wait(waiter) = &want.step {
                 let waited = since.get_or_insert_with(Instant::now).elapsed();
-                let patience = self.origin.longest_load().saturating_sub(waited);
+                let patience = self.patience().saturating_sub(waited);
                 if timeout(patience, poll_fn(|context| waiter.poll_open(context))).await.is_err() {
                     if first_wait {
                         self.give_up(want.key, waiter);

@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
-use seawall_remote::{Fault, Request};
-use tokio::time::{Instant, sleep_until};
+use seawall_remote::{Fault, Reply};
+use tokio::time::{Instant, sleep};
 
+use super::claim::{Claim, Hold};
 use super::coherence::Moment;
 use super::format::names::{Address, STRIPES};
-use super::format::record::{Head, Id};
+use super::format::record::{Head, Id, Token};
 use super::lease::{LEASE, Lease, RENEWAL};
 use super::space::{Space, moved};
 use super::versions::{Requests, Versions};
@@ -20,47 +21,6 @@ pub(crate) struct Claims {
     pub(super) began: Moment,
     /// Whether the guards are among `versions`, for a loader that can add tags.
     guarded: bool,
-}
-
-pub(super) struct Claim {
-    pub address: Address,
-    pub lease: Option<Lease>,
-    /// Whether the last write of the lease was applied, or why there is no lease.
-    pub outcome: Result<bool, Fault>,
-    /// Whether the value under the lease can be served meanwhile.
-    pub is_refresh: bool,
-}
-
-impl Claim {
-    pub fn new(address: &Address, outcome: Result<bool, Fault>) -> Self {
-        Self { address: address.clone(), lease: None, outcome, is_refresh: false }
-    }
-
-    /// The lease, unless it is known to be over.
-    pub fn held(&mut self) -> Option<&mut Lease> {
-        self.lease.as_mut().filter(|lease| !lease.is_over)
-    }
-
-    /// Releases the lease, and goes on without the remote tier.
-    pub fn give_up(&mut self, fault: Fault) {
-        (self.lease, self.outcome) = (None, Err(fault));
-    }
-
-    /// Releases the lease in the background if that is still to do, so that `end` passes it over.
-    pub fn retire(&mut self) {
-        self.lease.take_if(|lease| !lease.is_over);
-    }
-
-    /// Takes in the reply to the write that took the lease.
-    pub fn note_taken(&mut self, taken: Result<bool, Fault>) {
-        if let (Some(lease), Err(Fault::Refused(_))) = (&mut self.lease, &taken) {
-            lease.is_over = true;
-        }
-        match taken {
-            Ok(taken) => self.outcome = Ok(taken),
-            Err(fault) => self.give_up(fault),
-        }
-    }
 }
 
 impl Claims {
@@ -83,9 +43,9 @@ impl Claims {
         self.list[at].is_refresh
     }
 
-    /// Creates those of `needs` that are missing.
-    pub(super) async fn create(&mut self, needs: Versions) {
-        self.versions.create(&self.space.remote, needs, Self::needed(self.space.usual_life)).await;
+    /// Creates those of `needs` that are missing. Returns whether that worked.
+    pub(super) async fn create(&mut self, needs: Versions) -> bool {
+        self.versions.create(&self.space.remote, needs, Self::needed(self.space.usual_life)).await
     }
 
     /// Reads, beside whatever is on its way, the versions that are wanted and the guards, then
@@ -123,14 +83,13 @@ impl Claims {
     }
 
     /// Creates the versions of tags that were learnt during the load, and returns the stripes in
-    /// which one may have been invalidated meanwhile.
+    /// which one may have been invalidated meanwhile. Without the guards, that is all of them.
     ///
     /// An invalidation deletes the guard and then the tag, and this reads the tag and then the
     /// guard. So either the tag's delete is still to come, or the guard is seen to have moved.
     pub(super) async fn learn(&mut self, late: Versions) -> [bool; STRIPES] {
-        self.create(late).await;
-        if !self.guarded {
-            return [false; STRIPES];
+        if !(self.create(late).await && self.guarded) {
+            return [true; STRIPES];
         }
         let (remote, mut now) = (&self.space.remote, Versions::default());
         remote.names.guards.iter().for_each(|guard| now.want(guard));
@@ -141,64 +100,94 @@ impl Claims {
         })
     }
 
+    pub fn has_leases(&self) -> bool {
+        self.list.iter().any(|claim| matches!(claim.hold, Hold::Leased(_)))
+    }
+
+    /// Whether every value's record was written under its lease.
+    pub fn all_stored(&self) -> bool {
+        self.list.iter().all(|claim| claim.stored().is_some())
+    }
+
     /// Renews the leases until `until`, or until it is dropped.
     pub async fn renew(&mut self, until: Option<Instant>) {
+        let Self { space, list, versions, .. } = self;
         loop {
-            sleep_until(Instant::now() + RENEWAL).await;
+            sleep(RENEWAL).await;
             if until.is_some_and(|until| Instant::now() > until) {
                 return;
             }
-            let remote = &self.space.remote;
-            self.versions.prolong(remote, Self::needed(self.space.usual_life));
-            let held = self.list.iter_mut().filter_map(Claim::held);
-            let requests: Vec<_> =
-                held.map(|lease| lease.take(lease.token.stands(), None)).collect();
-            let mut replies = remote.client.send(requests).replies().await.into_iter();
-            for claim in &mut self.list {
-                if let Some(lease) = claim.held()
-                    && replies.next().is_some_and(|reply| lease.note(&reply) == Ok(false))
-                {
-                    claim.outcome = Ok(false);
+            versions.prolong(&space.remote, Self::needed(space.usual_life));
+            let renew = |lease: &mut Lease| lease.take(space, lease.token.stands(), None);
+            let renewals = space
+                .remote
+                .client
+                .send(Vec::from_iter(list.iter_mut().filter_map(Claim::lease).map(renew)));
+            for (reply, claim) in renewals.replies().await.into_iter().zip(leased(list)) {
+                if let Ok(Reply::Found(_)) = reply {
+                    claim.forget_lease(Hold::Lost);
                 }
             }
         }
     }
 
-    /// Ends the leases that are held, leaving their heads and payloads. An outcome is then true if
-    /// the record was written, and any value in it was valid at the time returned or later.
-    pub(super) async fn end(&mut self) -> u64 {
-        let (space, mut versions) = (&*self.space, Versions::default());
-        let checked = space.remote.coherence.clock.now();
-        let (mut requests, mut tokens) = (Vec::<Request>::new(), Vec::new());
-        for lease in self.list.iter_mut().filter_map(Claim::held) {
-            let (request, token) = lease.end();
-            requests.push(request);
-            tokens.push(token);
-            if lease.head.body.is_some() {
-                space.want_versions(&lease.head, &mut versions);
+    /// Ends the leases, leaving their records. Returns a time at which, or later, those that are
+    /// stored were valid, and the versions that showed it.
+    pub(super) async fn end(&mut self) -> (u64, Versions) {
+        let (checked, mut versions) =
+            (self.space.remote.coherence.clock.now(), Versions::default());
+        // A second time for the values that a server would not take.
+        while self.has_leases() {
+            let (space, mut longest) = (&*self.space, 0);
+            let (mut requests, mut tokens) = (Vec::new(), Vec::new());
+            for lease in self.list.iter_mut().filter_map(Claim::lease) {
+                let (request, token) = lease.end(space);
+                requests.push(request);
+                tokens.push(token);
+                if let Some(body) = lease.record.head.body {
+                    space.want_versions(&lease.record.head, &mut versions);
+                    longest = body.kept.max(longest);
+                }
+            }
+            let writes = space.remote.client.send(requests);
+            versions.fetch(&space.remote, Requests::new()).await;
+            versions.prolong(&space.remote, Self::needed(longest));
+            let replies = writes.replies().await.into_iter().zip(tokens);
+            for ((reply, token), claim) in replies.zip(leased(&mut self.list)) {
+                note_ended(space, claim, reply, token, &versions);
             }
         }
-        let writes = space.remote.client.send(requests);
-        versions.fetch(&space.remote, Requests::new()).await;
-        let mut replies = writes.replies().await.into_iter().zip(tokens);
+        (checked, versions)
+    }
+}
 
-        for claim in &mut self.list {
-            let Some(lease) = claim.held() else { continue };
-            let Some((reply, token)) = replies.next() else { break };
-            claim.outcome = lease.note(&reply).and_then(|applied| {
-                lease.is_over = true;
-                if !applied || lease.head.body.is_none() {
-                    return Ok(applied);
-                }
-                let holds = space.holds(&lease.head, &versions)?;
-                // No reader would take it, but `purge_tag` may have passed this key already.
-                if !holds {
-                    lease.drop_value();
-                    (lease.token, lease.is_over) = (token, false);
-                }
-                Ok(holds)
-            });
+fn leased(list: &mut [Claim]) -> impl Iterator<Item = &mut Claim> {
+    list.iter_mut().filter(|claim| matches!(claim.hold, Hold::Leased(_)))
+}
+
+fn note_ended(
+    space: &Space,
+    claim: &mut Claim,
+    reply: Result<Reply, Fault>,
+    token: Token,
+    versions: &Versions,
+) {
+    let Some(lease) = claim.lease() else { return };
+    let head = &lease.record.head;
+    let holds = if head.body.is_some() { space.holds(head, versions) } else { Ok(true) };
+    match (reply, holds) {
+        (Ok(Reply::Done), Ok(true)) => {
+            claim.hold = claim.forget_lease(Hold::Lost).map_or(Hold::Lost, Hold::Stored);
         }
-        checked
+        // No reader would take it, but `purge_tag` may have passed this key already.
+        (Ok(Reply::Done), Ok(false)) => {
+            lease.token = token;
+            lease.record.drop_value();
+            claim.hold = Hold::Lost;
+        }
+        (Ok(Reply::Done), Err(fault)) => _ = claim.forget_lease(Hold::Failed(fault)),
+        (Ok(Reply::Found(_)), _) => _ = claim.forget_lease(Hold::Lost),
+        (Err(fault @ Fault::Refused(_)), _) if lease.withhold() => claim.withheld = Some(fault),
+        (Err(fault), _) => claim.hold = Hold::Failed(fault),
     }
 }

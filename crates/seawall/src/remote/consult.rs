@@ -3,18 +3,19 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use bytes::Bytes;
 use seawall_local::Lookup;
-use seawall_remote::Reply;
+use seawall_remote::{Fault, Reply};
 use smallvec::SmallVec;
 
-use super::claims::{Claim, Claims};
+use super::claim::{Claim, Hold};
+use super::claims::Claims;
 use super::coherence::Moment;
-use super::format::record::{Form, Token};
-use super::lease::Lease;
+use super::format::names::Address;
+use super::format::record::{Form, Head, Token};
+use super::lease::{Lease, Record};
 use super::look::Sight;
 use super::versions::Versions;
-use super::visit::Visit;
+use super::visit::{Errand, Visit};
 use crate::answer::Source;
 use crate::cache::{Key, Value};
 use crate::engine::{Engine, Step};
@@ -89,10 +90,9 @@ impl<K: Key, V: Value> Engine<K, V> {
         checked: Moment,
         stamp: u64,
     ) -> Result<Option<Bid>, Error<E>> {
-        let is_out_of_time = visit.followed_for() > self.origin.longest_load();
+        let is_out_of_time = sight.lease().is_some() && visit.followed_for() > self.patience();
         let (tier, errand, freshness) = (visit.tier, &mut visit.errands[at], &self.local.freshness);
-        let found = sight.entry(want.declared.is_some());
-        let found = found.and_then(|(head, _)| self.found(tier, head, sight.payload(), sight.now));
+        let found = self.seen(tier, &sight, want.declared.is_some());
         // The load that this read waited for answers it, however short its TTL.
         let awaited = found.is_some_and(|found| Some(found.body.id) == errand.following);
         let standing = if awaited {
@@ -180,72 +180,65 @@ impl<K: Key, V: Value> Engine<K, V> {
                 .flatten()
                 .for_each(|tag| needs.want_tag(&space.remote.names, tag));
             // A loader is likely to add the tags that it added last time.
-            sight
-                .tags()
-                .filter(|_| visit.learns)
-                .for_each(|tag| hints.want_tag(&space.remote.names, tag));
+            sight.tags().for_each(|tag| hints.want_tag(&space.remote.names, tag));
         }
         claims.create(needs).await;
 
         let mut requests = Vec::new();
         for Bid { at, sight, keeps } in &bids {
-            let errand = &visit.errands[*at];
-            let mut claim =
-                Claim::new(&errand.address, errand.fault.clone().map_or(Ok(false), Err));
+            let Errand { address, fault, .. } = &visit.errands[*at];
+            let mut hold = fault.clone().map_or(Hold::Lost, Hold::Failed);
             if let Some(sight) = sight {
-                let declared = wants[*at].declared.as_ref();
-                let record = match sight.head.clone().filter(|_| keeps.is_some()) {
-                    Some(head) => Ok((head, sight.shared_payload())),
-                    None => claims
-                        .head(
-                            &errand.address,
-                            declared.into_iter().flatten().map(String::as_str),
-                            declared.is_some(),
-                        )
-                        .map(|head| (head, Bytes::new())),
-                };
-                match record {
-                    Ok((mut head, payload)) => {
-                        head.failed = sight.head.as_ref().and_then(|head| head.failed);
-                        let lease = claim.lease.insert(Lease::new(
-                            space,
-                            &errand.address.key,
-                            head,
-                            payload,
-                        ));
-                        requests.push(lease.take(sight.unchanged(), None));
-                        claim.is_refresh = *keeps == Some(Standing::Due);
+                let declared = wants[*at].declared.as_deref();
+                hold = match record(claims, address, sight, keeps.is_some(), declared) {
+                    Ok(record) => {
+                        let mut lease = Lease::new(space, &address.key, record);
+                        requests.push(lease.take(space, sight.unchanged(), None));
+                        Hold::Leased(lease)
                     }
-                    Err(fault) => claim.give_up(fault),
-                }
+                    Err(fault) => Hold::Failed(fault),
+                };
             }
-            claims.list.push(claim);
+            claims.list.push(Claim {
+                is_refresh: *keeps == Some(Standing::Due),
+                ..Claim::new(address, hold)
+            });
         }
 
-        let is_leasing = !requests.is_empty();
         let leases = space.remote.client.send(requests);
-        if is_leasing {
+        if claims.has_leases() {
             claims.read_versions(hints).await;
         }
         let mut replies = leases.replies().await.into_iter();
-        let mut bids = bids.iter();
+        let mut positions = bids.iter().map(|bid| bid.at);
         claims.list.retain_mut(|claim| {
-            let Some(&Bid { at, .. }) = bids.next() else { return true };
-            if let Some(lease) = &mut claim.lease
-                && let Some(reply) = replies.next()
-            {
-                let taken = lease.note(&reply);
-                claim.note_taken(taken);
-                if let Ok(Reply::Found(other)) = reply {
-                    visit.errands[at].following =
-                        other.and_then(|raw| Token::of(&raw)).map(Token::id);
-                    visit.is_contested = true;
-                    wants[at].step = Step::Follow(wants[at].take_lead());
-                    return false;
-                }
+            let (at, reply) = (positions.next(), claim.lease().and_then(|_| replies.next()));
+            reply.iter().for_each(|reply| claim.note_taken(reply));
+            if let (Some(at), Some(Ok(Reply::Found(other)))) = (at, reply) {
+                visit.errands[at].following = other.and_then(|raw| Token::of(&raw)).map(Token::id);
+                visit.is_contested = true;
+                wants[at].step = Step::Follow(wants[at].take_lead());
+                return false;
             }
-            space.counts.faults.fetch_add(u64::from(claim.outcome.is_err()), Relaxed);
+            space.counts.faults.fetch_add(claim.fault().is_some().into(), Relaxed);
             true
         });
     }
+}
+
+/// What a key holds while it is leased: what it held, if it `keeps` its value.
+fn record(
+    claims: &Claims,
+    address: &Address,
+    sight: &Sight,
+    keeps: bool,
+    declared: Option<&[String]>,
+) -> Result<Record, Fault> {
+    if let Some(head) = sight.head.clone().filter(|_| keeps) {
+        return Ok(Record { head, payload: sight.shared_payload() });
+    }
+    let tags = declared.into_iter().flatten().map(String::as_str);
+    let failed = sight.head.as_ref().and_then(|head| head.failed);
+    let head = Head { failed, ..claims.head(address, tags, declared.is_some())? };
+    Ok(Record { head, ..Record::default() })
 }

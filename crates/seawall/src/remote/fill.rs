@@ -2,14 +2,17 @@
 //! local one.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use seawall_local::{Lookup, Span};
 use seawall_remote::Fault;
 
-use super::claims::{Claim, Claims};
+use super::claim::{Claim, Hold};
+use super::claims::Claims;
 use super::coherence::Moment;
 use super::format::names::{Names, STRIPES};
-use super::format::record::{Body, Form, Head, Id, to_millis};
+use super::format::record::{Form, Head, Id, to_millis};
+use super::lease::Record;
 use super::space::count;
 use super::tier::Tier;
 use super::versions::Versions;
@@ -20,100 +23,66 @@ use crate::error::Error;
 use crate::fill::{Fill, Keep};
 use crate::freshness::{DUE, back_off};
 use crate::read::Want;
-use crate::tags::Carried;
+use crate::stats::Tally;
+use crate::tags::{Carried, TagSet};
 
 /// The entries of a batch share their inherited tags locally, but each remote record lists them.
 const MOST_TAGS_IN_ALL: usize = 1_000_000;
+/// Nothing built from an entry whose tags have no versions can be stored, so it is refreshed soon.
+const UNVERIFIED_LIFE: Duration = Duration::from_secs(5);
 
 /// A fill's tags, by whether their remote versions come with them.
 #[derive(Default)]
 struct Listed<'f> {
     versioned: BTreeSet<(&'f str, u64)>,
     others: BTreeSet<&'f str>,
-    /// The stripes of those whose versions were not read before the load.
-    late: [bool; STRIPES],
+    /// Those of the others whose versions were not read before the load.
+    late: Vec<&'f str>,
 }
 
 impl<K: Key, V: Value> Engine<K, V> {
     /// Stores each fill under its claim, and sets the terms on which this instance may use it.
-    /// Returns why each was not stored, unless that is because an invalidation came first.
-    pub async fn store(
-        &self,
-        tier: &Tier<K, V>,
-        claims: &mut Claims,
-        fills: &mut [Fill<V>],
-    ) -> Vec<Option<Fault>> {
-        let heads = self.heads(claims, fills).await;
-        let mut refusals = vec![None; fills.len()];
-        let mut stand_ins = Vec::new();
-        for ((claim, head), (fill, refusal)) in
-            claims.list.iter_mut().zip(heads).zip(fills.iter().zip(&mut refusals))
-        {
-            stand_ins.push(head.and_then(|head| prepare(tier, claim, head, fill, refusal)));
-        }
-        let longest = fills.iter().map(|fill| to_millis(fill.life.kept)).max().unwrap_or(0);
-        claims.versions.prolong(&tier.space.remote, Claims::needed(longest));
-        let checked = claims.end().await;
-
-        // A value that a server will not take leaves a record without it.
-        for ((claim, stand_in), refusal) in claims.list.iter_mut().zip(stand_ins).zip(&mut refusals)
-        {
-            let refused =
-                claim.outcome.clone().err().filter(|fault| matches!(fault, Fault::Refused(_)));
-            match claim.held() {
-                Some(lease) if refused.is_some() => {
-                    lease.drop_value();
-                    (lease.head.body, *refusal) = (stand_in, refused);
+    pub async fn store(&self, tier: &Tier<K, V>, claims: &mut Claims, fills: &mut [Fill<V>]) {
+        let lists = sort_tags(claims, fills);
+        let mut late = Versions::default();
+        let names = &tier.space.remote.names;
+        lists.iter().flat_map(|listed| &listed.late).for_each(|tag| late.want_tag(names, tag));
+        let moved = if late.has_wants() { claims.learn(late).await } else { [false; STRIPES] };
+        for (at, (fill, listed)) in fills.iter().zip(&lists).enumerate() {
+            let is_doubtful = listed.late.iter().any(|tag| moved[Names::stripe(tag)]);
+            if claims.list[at].lease().is_some() {
+                match head(claims, at, fill, listed) {
+                    Ok(head) => prepare(
+                        tier,
+                        &mut claims.list[at],
+                        head,
+                        Some(fill).filter(|_| !is_doubtful),
+                    ),
+                    Err(fault) => claims.list[at].hold = Hold::Failed(fault),
                 }
-                _ => claim.retire(),
             }
         }
-        claims.end().await;
 
-        for (at, (fill, refusal)) in fills.iter_mut().zip(&mut refusals).enumerate() {
+        let (checked, versions) = claims.end().await;
+        // A version can go without a notice, as in a flush. What still carries it here would keep
+        // everything built from it out of both tiers.
+        let inherited = lists.iter().find(|listed| !listed.versioned.is_empty());
+        for (tag, version) in inherited.iter().flat_map(|listed| &listed.versioned) {
+            if versions.has_tag(names, tag)
+                && versions.of_tag(names, tag).is_ok_and(|now| now != Some(Id(*version)))
+            {
+                self.tags().invalidate(tag);
+            }
+        }
+
+        for (at, fill) in fills.iter_mut().enumerate() {
             judge(tier, claims, at, fill, checked);
-            *refusal = claims.list[at].outcome.clone().err().or(refusal.take());
-            if let Some(Fault::Refused(cause)) = refusal
+            if let Some(Fault::Refused(cause)) = claims.list[at].fault()
                 && count(&tier.space.counts.not_stored)
             {
                 tracing::warn!(cache = self.name, %cause, "a value was not stored in the remote tier");
             }
         }
-        refusals
-    }
-
-    /// The head of each fill that can be stored. For the others, the claim says why not.
-    async fn heads(&self, claims: &mut Claims, fills: &[Fill<V>]) -> Vec<Option<Head>> {
-        let inherited = |fill: &Fill<V>| Some(fill.tags.as_ref()?.inherited.as_ref()?.tags.len());
-        let is_too_many = fills.iter().filter_map(inherited).sum::<usize>() > MOST_TAGS_IN_ALL;
-        let (mut lists, mut late) = (Vec::new(), Versions::default());
-        for (at, fill) in fills.iter().enumerate() {
-            if is_too_many && claims.list[at].held().is_some() {
-                claims.list[at]
-                    .give_up(Fault::refused("the batch's entries carry over a million tags"));
-            }
-            let is_held = claims.list[at].held().is_some();
-            lists.push(is_held.then(|| list(claims, fill, &mut late)));
-        }
-        let moved = if late.has_wants() { claims.learn(late).await } else { [false; STRIPES] };
-
-        let mut heads = Vec::new();
-        for (at, (fill, listed)) in fills.iter().zip(lists).enumerate() {
-            heads.push(listed.and_then(|listed| {
-                let head = head(claims, at, fill, &listed);
-                let claim = &mut claims.list[at];
-                let head = head.map_err(|fault| claim.give_up(fault)).ok()?;
-                if listed.late.into_iter().zip(moved).any(|(late, moved)| late && moved) {
-                    // The tags stay, for the next load to read their versions beforehand.
-                    let lease = claim.held()?;
-                    lease.drop_value();
-                    lease.head = head;
-                    return None;
-                }
-                Some(head)
-            }));
-        }
-        heads
     }
 
     /// Ends the leases of a load that failed, and answers the wants that have a value under theirs.
@@ -130,28 +99,26 @@ impl<K: Key, V: Value> Engine<K, V> {
         let has_failed = !matches!(error, Error::Overloaded | Error::BreakerOpen);
         for claim in claims.list.iter_mut().filter(|_| has_failed) {
             let now = client.time(&claim.address.key);
-            let Some(lease) = claim.held() else { continue };
-            lease.head.failed = Some(lease.token.id());
-            let due = self
-                .found(tier, &lease.head, &[], now)
-                .map(|found| back_off(found.age(), found.life.ttl));
-            lease.head.body.iter_mut().zip(due).for_each(|(body, due)| body.due = to_millis(due));
+            let Some(lease) = claim.lease() else { continue };
+            let head = &mut lease.record.head;
+            head.failed = Some(lease.token.id());
+            let due =
+                self.found(tier, head, &[], now).map(|found| back_off(found.age(), found.life.ttl));
+            head.body.iter_mut().zip(due).for_each(|(body, due)| body.due = to_millis(due));
         }
-        let checked = Moment { time: claims.end().await, ..claims.began };
+        let checked = Moment { time: claims.end().await.0, ..claims.began };
 
         for (want, claim) in wants.iter_mut().filter(|want| want.is_led()).zip(&claims.list) {
-            let Some(lease) = claim.lease.as_ref().filter(|_| claim.outcome == Ok(true)) else {
-                continue;
-            };
-            if let Some(found) =
-                self.found(tier, &lease.head, &lease.payload, client.time(&claim.address.key))
+            if let Hold::Stored(Record { head, payload }) = &claim.hold
+                && let Some(found) =
+                    self.found(tier, head, payload, client.time(&claim.address.key))
                 && found.standing(&self.local.freshness).is_some()
                 && let Some(mut fill) =
                     self.promote(tier, &found, &claim.address, checked, Some(stamp))
             {
                 fill.life.due = back_off(found.age(), found.life.ttl);
                 let stale = u64::from(fill.stale);
-                let count = |tally: &mut crate::stats::Tally| {
+                let count = |tally: &mut Tally| {
                     tally.failures += 1;
                     tally.stale += stale;
                 };
@@ -162,26 +129,35 @@ impl<K: Key, V: Value> Engine<K, V> {
     }
 }
 
-/// Sorts a fill's tags, and has `late` want the versions that are not known yet.
-fn list<'f, V>(claims: &Claims, fill: &'f Fill<V>, late: &mut Versions) -> Listed<'f> {
-    let mut listed = Listed::default();
-    for carried in fill.tags.iter().flat_map(|tags| tags.iter()) {
-        match carried.version {
-            Carried::LOCAL => listed.others.insert(carried.name()),
-            version => listed.versioned.insert((carried.name(), version)),
-        };
+/// The tags of each fill that has a lease.
+fn sort_tags<'f, V>(claims: &mut Claims, fills: &'f [Fill<V>]) -> Vec<Listed<'f>> {
+    let inherited = |fill: &Fill<V>| Some(fill.tags.as_ref()?.inherited.as_ref()?.tags.len());
+    if fills.iter().filter_map(inherited).sum::<usize>() > MOST_TAGS_IN_ALL {
+        let fault = Fault::refused("the batch's entries carry over a million tags");
+        claims.list.iter_mut().for_each(|claim| claim.hold = Hold::Failed(fault.clone()));
     }
-    // A nested read passes on the tags that it declares, and then again with their versions.
-    let own: BTreeSet<_> = fill.tags.iter().flat_map(|tags| &tags.own).map(Carried::name).collect();
-    let inherited =
-        listed.versioned.iter().map(|(name, _)| name).filter(|name| !own.contains(*name));
-    inherited.for_each(|name| _ = listed.others.remove(name));
+    let sort = |(fill, claim): (&'f Fill<V>, &Claim)| match (&fill.tags, &claim.hold) {
+        (Some(tags), Hold::Leased(_)) => Listed::new(tags, claims),
+        _ => Listed::default(),
+    };
+    fills.iter().zip(&claims.list).map(sort).collect()
+}
 
-    for name in listed.others.iter().filter(|name| claims.version(name) == Ok(None)) {
-        late.want_tag(&claims.space.remote.names, name);
-        listed.late[Names::stripe(name)] = true;
+impl<'f> Listed<'f> {
+    fn new(tags: &'f TagSet, claims: &Claims) -> Self {
+        let (mut versioned, mut others) = (BTreeSet::new(), BTreeSet::new());
+        for carried in tags.inherited.iter().flat_map(|list| &list.tags) {
+            match carried.version {
+                Carried::LOCAL => others.insert(carried.name()),
+                version => versioned.insert((carried.name(), version)),
+            };
+        }
+        // A nested read passes on the tags that it declares, and then again with their versions.
+        versioned.iter().for_each(|(name, _)| _ = others.remove(name));
+        others.extend(tags.own.iter().map(Carried::name));
+        let late = others.iter().copied().filter(|name| claims.version(name) == Ok(None)).collect();
+        Self { versioned, others, late }
     }
-    listed
 }
 
 fn head<V>(claims: &Claims, at: usize, fill: &Fill<V>, listed: &Listed<'_>) -> Result<Head, Fault> {
@@ -196,28 +172,30 @@ fn head<V>(claims: &Claims, at: usize, fill: &Fill<V>, listed: &Listed<'_>) -> R
     Ok(head)
 }
 
-/// Puts a fill in its lease. Returns the body to leave if its value is refused.
+/// Puts `fill` in its lease. With none, only the tags stay, for the next load to read beforehand.
 fn prepare<K: Key, V: Value>(
     tier: &Tier<K, V>,
     claim: &mut Claim,
     head: Head,
-    fill: &Fill<V>,
-    refusal: &mut Option<Fault>,
-) -> Option<Body> {
-    let key = claim.address.key.clone();
-    let lease = claim.held()?;
-    let (body, payload) = tier.encode(fill, lease.token.id(), &key);
+    fill: Option<&Fill<V>>,
+) {
+    let Hold::Leased(lease) = &mut claim.hold else { return };
+    let Record { head: old, .. } =
+        std::mem::replace(&mut lease.record, Record { head, ..Record::default() });
+    let Some(fill) = fill else { return };
+    let head = &mut lease.record.head;
     // Other instances' copies rest on the earlier stand-in, and nothing has invalidated them.
-    let is_same = (&lease.head.tags, lease.head.clear) == (&head.tags, head.clear);
-    let earlier = lease.head.body.filter(|earlier| earlier.form == Form::Withheld && is_same);
-    let stand_in = Body { id: earlier.unwrap_or(body).id, form: Form::Withheld, ..body };
-
-    let (body, payload) = payload.map(|payload| (body, payload)).unwrap_or_else(|fault| {
-        *refusal = Some(fault);
-        (stand_in, Default::default())
-    });
-    (lease.head, lease.payload) = (Head { body: Some(body), ..head }, payload);
-    Some(stand_in)
+    if let Some(earlier) = old.body.filter(|earlier| earlier.form == Form::Withheld)
+        && (&old.tags, old.clear) == (&head.tags, head.clear)
+    {
+        lease.stand_in = earlier.id;
+    }
+    let (body, payload) = tier.encode(fill, lease.token.id(), &claim.address.key);
+    head.body = Some(body);
+    match payload {
+        Ok(payload) => lease.record.payload = payload,
+        Err(fault) => claim.withheld = lease.withhold().then_some(fault),
+    }
 }
 
 /// Sets the terms on which a fill is kept and shared, by how its claim ended.
@@ -228,29 +206,32 @@ fn judge<K: Key, V: Value>(
     fill: &mut Fill<V>,
     checked: u64,
 ) {
-    let (Claim { address, lease, outcome, .. }, began) = (&claims.list[at], claims.began);
-    let stored = lease.as_ref().and_then(|lease| lease.head.body).filter(|_| *outcome == Ok(true));
+    let (claim, began) = (&claims.list[at], claims.began);
     for carried in fill.tags.iter_mut().flat_map(|tags| &mut tags.own) {
-        let version = stored.and_then(|_| claims.version(carried.name()).ok()?);
+        let version = claim.stored().and_then(|_| claims.version(carried.name()).ok()?);
         carried.version = version.map_or(Carried::UNVERIFIED, |id| id.0);
     }
-    match (stored, outcome) {
+    match (claim.stored(), &claim.hold) {
         (Some(body), _) => {
-            tier.vouch(fill, address, Moment { time: checked, ..began }, Some(body.id))
+            tier.vouch(fill, &claim.address, Moment { time: checked, ..began }, Some(body.id))
         }
-        // It was invalidated at some point after the load began.
-        (None, Ok(_)) => (fill.keep, fill.trusted_until) = (Keep::No, began.time + 1),
-        (None, Err(fault)) => {
+        (None, Hold::Failed(fault)) => {
             let inherited = fill.tags.as_ref().and_then(|tags| tags.inherited.as_ref());
             fill.trusted_until = inherited.map_or(u64::MAX, |list| list.trusted_until);
             // A server that is only full still delivers its notices.
             let covered =
                 began.covered && inherited.is_none() && matches!(fault, Fault::Refused(_));
-            tier.vouch(fill, address, Moment { covered, ..began }, None);
-            if !covered {
-                let left = fill.trusted_until.saturating_sub(checked);
-                fill.life.due = fill.life.due.min(Span::from_nanos(left as f32 * DUE));
-            }
+            tier.vouch(fill, &claim.address, Moment { covered, ..began }, None);
+            let refresh_by = match (covered, &fill.tags) {
+                (false, _) => {
+                    Span::from_nanos(fill.trusted_until.saturating_sub(checked) as f32 * DUE)
+                }
+                (true, Some(_)) => UNVERIFIED_LIFE.into(),
+                (true, None) => Span::FOREVER,
+            };
+            fill.life.due = fill.life.due.min(refresh_by);
         }
+        // It may have been invalidated at any point since the load began.
+        (None, _) => (fill.keep, fill.trusted_until) = (Keep::No, began.time + 1),
     }
 }

@@ -51,9 +51,7 @@ impl<K: Key, V: Value> Engine<K, V> {
             let is_refreshing = || {
                 sight.lease().is_some() || self.flights.lock(want.key).flight(want.key).is_some()
             };
-            let found = sight.entry(want.declared.is_some());
-            let found =
-                found.and_then(|(head, _)| self.found(tier, head, sight.payload(), sight.now));
+            let found = self.seen(tier, sight, want.declared.is_some());
             let found =
                 found.filter(|found| match (accept, found.standing(&self.local.freshness)) {
                     (Accept::Fresh, _) => found.age() < found.life.ttl,

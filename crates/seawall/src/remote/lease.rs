@@ -1,95 +1,108 @@
 //! The right to fill a key, held in the key itself: deleting the key voids it, and the fill is a
 //! write on condition that it still stands.
 
-use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use seawall_remote::{Condition, Fault, Key, Put, Reply, Request};
-use tokio::time::{sleep, timeout};
+use seawall_remote::{Condition, Fault, Key, Put, Request};
+use tokio::time::timeout;
 
 use super::format::notice::Kind;
-use super::format::record::{self, Head, Token};
+use super::format::record::{self, Form, Head, Id, Token};
 use super::space::Space;
 use super::versions::server_ttl;
 
 /// How long a lease lasts unless it is renewed, in milliseconds. memcached may end it a second early.
 pub(super) const LEASE: u64 = 2000;
+/// The longest that it takes to find that a lease has run out.
+pub(crate) const DEAD_LEASE: Duration = Duration::from_millis(LEASE + 500);
 pub(super) const RENEWAL: Duration = Duration::from_millis(LEASE / 4);
 /// How long a record outlives its value, so that a server's rounding never cuts a TTL short.
 const GRACE: u64 = 1000;
 /// How long a release waits for a node that is down. A frozen one may yet take the lease.
 const RELEASE_PATIENCE: Duration = Duration::from_secs(60);
 
-/// Dropping it releases the key, leaving `head` and `payload` there.
-pub(super) struct Lease {
-    space: Arc<Space>,
-    key: Key,
-    pub token: Token,
+/// A record without its token.
+#[derive(Default)]
+pub(super) struct Record {
     pub head: Head,
     pub payload: Bytes,
-    /// Whether the key is known not to hold it.
-    pub is_over: bool,
 }
 
-impl Lease {
-    pub fn new(space: &Arc<Space>, key: &Key, head: Head, payload: Bytes) -> Self {
-        let token = space.remote.token();
-        Self { space: space.clone(), key: key.clone(), token, head, payload, is_over: false }
-    }
+/// Dropping it releases the key, leaving its record there.
+pub(super) struct Lease {
+    /// `None` once there is nothing to release.
+    space: Option<Arc<Space>>,
+    key: Key,
+    pub token: Token,
+    pub record: Record,
+    /// The id for a stand-in, should the record's value have to be withheld.
+    pub stand_in: Id,
+}
 
-    /// The write that takes it, or renews it.
-    pub fn take(&mut self, only_if: Condition, notice: Option<Bytes>) -> Request {
-        self.head.lease = Some(self.space.remote.client.time(&self.key) + LEASE);
-        self.space.write(&self.key, self.token, &self.head, &self.payload, only_if, notice)
-    }
-
-    /// The write that ends it, and the token that the record will then have.
-    pub fn end(&mut self) -> (Request, Token) {
-        let (remote, only_if) = (&self.space.remote, self.token.stands());
-        let (next, notice) = (remote.token(), Some(remote.notice(Kind::Released, &self.key)));
-        self.head.lease = None;
-        (self.space.write(&self.key, next, &self.head, &self.payload, only_if, notice), next)
-    }
-
-    /// Whether the reply to a write of it says that it was applied.
-    pub fn note(&mut self, reply: &Result<Reply, Fault>) -> Result<bool, Fault> {
-        let applied = *reply.as_ref().map_err(Fault::clone)? == Reply::Done;
-        self.is_over = !applied;
-        Ok(applied)
-    }
-
+impl Record {
     pub fn drop_value(&mut self) {
         (self.head.body, self.payload) = (None, Bytes::new());
     }
 }
 
+impl Lease {
+    pub fn new(space: &Arc<Space>, key: &Key, record: Record) -> Self {
+        let token = space.remote.token();
+        Self { space: Some(space.clone()), key: key.clone(), token, record, stand_in: token.id() }
+    }
+
+    /// The write that takes it, or renews it.
+    pub fn take(&mut self, space: &Space, only_if: Condition, notice: Option<Bytes>) -> Request {
+        self.record.head.lease = Some(space.remote.client.time(&self.key) + LEASE);
+        space.write(&self.key, self.token, &self.record, only_if, notice)
+    }
+
+    /// The write that ends it, and the token that the record will then have.
+    pub fn end(&mut self, space: &Space) -> (Request, Token) {
+        let (next, notice) = (space.remote.token(), space.remote.notice(Kind::Released, &self.key));
+        self.record.head.lease = None;
+        (space.write(&self.key, next, &self.record, self.token.stands(), Some(notice)), next)
+    }
+
+    /// Leaves a stand-in for the record's value. Returns false if it had no value to leave out.
+    pub fn withhold(&mut self) -> bool {
+        let Some(body) = self.record.head.body.as_mut().filter(|body| body.form != Form::Withheld)
+        else {
+            return false;
+        };
+        (body.id, body.form, self.record.payload) = (self.stand_in, Form::Withheld, Bytes::new());
+        true
+    }
+
+    pub fn forget(mut self) -> Record {
+        self.space = None;
+        std::mem::take(&mut self.record)
+    }
+}
+
 impl Drop for Lease {
     fn drop(&mut self) {
-        if !self.is_over {
-            let (request, _) = self.end();
-            self.space.remote.runtime.spawn(release(self.space.clone(), request));
+        if let Some(space) = self.space.take() {
+            let (request, _) = self.end(&space);
+            space.remote.runtime.spawn(release(space.clone(), request));
         }
     }
 }
 
 /// Spares other instances the wait for the lease to run out.
-async fn release(space: Arc<Space>, request: Request) -> Option<Infallible> {
+async fn release(space: Arc<Space>, request: Request) {
     let client = &space.remote.client;
-    for _attempt in 0..2 {
-        match client.send([request.clone()]).replies().await.pop()?.err()? {
-            Fault::Refused(_) => {
-                drop(client.send([Request::delete(request.key, None)]));
-                return None;
-            }
-            _ => {
-                sleep(space.remote.deadline / 10).await;
-                timeout(RELEASE_PATIENCE, client.recovery(&request.key)).await.ok()?;
+    match client.send([request.clone()]).replies().await.remove(0) {
+        Ok(_) => {}
+        Err(Fault::Refused(_)) => drop(client.send([Request::delete(request.key, None)])),
+        Err(_) => {
+            if timeout(RELEASE_PATIENCE, client.recovery(&request.key)).await.is_ok() {
+                drop(client.send([request]));
             }
         }
     }
-    None
 }
 
 impl Space {
@@ -98,8 +111,7 @@ impl Space {
         &self,
         key: &Key,
         token: Token,
-        head: &Head,
-        payload: &[u8],
+        Record { head, payload }: &Record,
         only_if: Condition,
         notice: Option<Bytes>,
     ) -> Request {

@@ -1,6 +1,7 @@
 //! The remote tier: what an instance does with a store to keep the promises across processes.
 //! ARCHITECTURE.md has the map.
 
+mod claim;
 mod claims;
 mod coherence;
 mod consult;
@@ -33,6 +34,7 @@ use self::coherence::Coherence;
 use self::format::names::Names;
 use self::format::notice::{Kind, Notice};
 use self::format::record::Token;
+pub(crate) use self::lease::DEAD_LEASE;
 pub(crate) use self::proof::Proof;
 use self::queue::Queue;
 pub(crate) use self::seize::Notified;
@@ -138,6 +140,13 @@ impl Remote {
 
 impl Drop for Remote {
     fn drop(&mut self) {
+        let owed = self.queue.owed();
+        if owed > 0 {
+            tracing::warn!(
+                owed,
+                "an instance was dropped with invalidations queued; they are lost"
+            );
+        }
         self.queue.close();
     }
 }

@@ -8,6 +8,7 @@ use seawall_remote::{Fault, Reply};
 use super::claims::Claims;
 use super::format::notice::{Kind, NOBODY, Notice};
 use super::format::record::{Head, to_millis};
+use super::lease::Record;
 use super::tier::Tier;
 use super::versions::Versions;
 use crate::answer::Loaded;
@@ -30,10 +31,7 @@ impl<K: Key, V: Value> Engine<K, V> {
         let mut claims = Claims::new(space, Versions::default(), remote.coherence.moment(), false);
         let sight =
             space.look(&[&address], &mut claims.versions).await.remove(0).map_err(failure)?;
-        let found = sight
-            .entry(false)
-            .and_then(|(head, _)| self.found(tier, head, sight.payload(), sight.now));
-        let fresh = found.filter(|found| found.age() < found.life.ttl);
+        let fresh = self.seen(tier, &sight, false).filter(|found| found.age() < found.life.ttl);
         let current =
             fresh.and_then(|found| self.promote(tier, &found, &address, claims.began, None));
         if current.is_none() && sight.lease().is_some() {
@@ -51,12 +49,12 @@ impl<K: Key, V: Value> Engine<K, V> {
         let (fill, token) =
             (self.fill(None, Loaded::shared(value.clone()), &Landing::at(0)), remote.token());
         let (body, payload) = tier.encode(&fill, token.id(), &address.key);
-        let (head, payload) = (Head { body: Some(body), ..head }, payload.map_err(failure)?);
+        let record =
+            Record { head: Head { body: Some(body), ..head }, payload: payload.map_err(failure)? };
         claims.versions.prolong(remote, Claims::needed(to_millis(fill.life.kept)));
         // This instance hears the notice too, in case the write lands after it has given up.
         let notice = Notice { sender: NOBODY, kind: Kind::Key, subject: &address.key }.to_bytes();
-        let write =
-            space.write(&address.key, token, &head, &payload, sight.unchanged(), Some(notice));
+        let write = space.write(&address.key, token, &record, sight.unchanged(), Some(notice));
 
         let reply = remote.client.send([write]).replies().await.remove(0);
         self.invalidate(key);

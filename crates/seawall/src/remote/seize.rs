@@ -3,14 +3,14 @@
 //! A value is never written unconditionally. Such a write could sit in a dead connection, outlast
 //! the delete that was queued in its place, and bring back what had since been invalidated.
 
-use bytes::Bytes;
 use seawall_local::Lookup;
 use seawall_remote::{Condition, Fault, Request};
 
-use super::claims::{Claim, Claims};
+use super::claim::{Claim, Hold};
+use super::claims::Claims;
 use super::format::names::Address;
-use super::format::record::Head;
-use super::lease::Lease;
+use super::format::record::{Head, Id};
+use super::lease::{Lease, Record};
 use super::look::Sight;
 use super::queue::Ticket;
 use super::tier::Tier;
@@ -85,11 +85,10 @@ impl<K: Key, V: Value> Notified<'_, K, V> {
             if taggings[at].is_open {
                 requests.push(Request::get(address.key.clone()));
             }
-            let head = Head { whole_key: address.whole.clone(), ..Head::default() };
-            let mut lease = Lease::new(space, &address.key, head, Bytes::new());
-            requests
-                .push(lease.take(Condition::Always, Some(ticket.invalidations[at].notice.clone())));
-            claims.list.push(Claim { lease: Some(lease), ..Claim::new(address, Ok(false)) });
+            let mut lease = Lease::new(space, &address.key, placeholder(address, &taggings[at]));
+            let notice = ticket.invalidations[at].notice.clone();
+            requests.push(lease.take(space, Condition::Always, Some(notice)));
+            claims.list.push(Claim::new(address, Hold::Leased(lease)));
         }
         let leases = remote.client.send(requests);
         claims.read_versions(needs).await;
@@ -104,33 +103,51 @@ impl<K: Key, V: Value> Notified<'_, K, V> {
                 tagging.keep(head.tags.into_iter().map(|(tag, _)| tag).collect(), head.declared);
                 tagging.names().for_each(|tag| kept.want_tag(&remote.names, tag));
             }
-            if let Some((lease, reply)) = claim.lease.as_mut().zip(replies.next()) {
-                let taken = lease.note(&reply);
-                claim.note_taken(taken);
+            // Its delete will be owed, and does for a release.
+            if let Some(Err(fault)) = replies.next() {
+                claim.forget_lease(Hold::Failed(fault));
             }
         }
 
         // A full server takes no lease, but still deletes.
-        let is_refused = |claim: &Claim| matches!(claim.outcome, Err(Fault::Refused(_)));
+        let is_refused = |claim: &Claim| matches!(claim.hold, Hold::Failed(Fault::Refused(_)));
         let refused =
             claims.list.iter().zip(&ticket.invalidations).filter(|(claim, _)| is_refused(claim));
         let refused: Vec<_> = refused.map(|(_, invalidation)| invalidation.clone()).collect();
         let mut deleted = remote.delete(&refused).await.into_iter();
-        let applied = |claim: &Claim| {
-            if is_refused(claim) { deleted.next() == Some(true) } else { claim.outcome.is_ok() }
-        };
-        let is_applied = ticket.confirm(claims.list.iter().map(applied).collect());
+        let mut applied = Vec::new();
+        for (claim, is_overtaken) in claims.list.iter_mut().zip(ticket.overtaken()) {
+            applied.push(if is_refused(claim) {
+                deleted.next() == Some(true)
+            } else {
+                claim.lease().is_some()
+            });
+            // A later write of this instance may have reached the node first, and must still win.
+            if is_overtaken {
+                claim.hold = Hold::Lost;
+            }
+        }
+        let is_applied = ticket.confirm(applied);
         claims.create(kept).await;
         (claims, is_applied)
     }
 }
 
+/// A writer's lease. It names its tags, for a `set` that takes the key from it to keep.
+fn placeholder(address: &Address, tagging: &Tagging) -> Record {
+    let tags = tagging.names().map(|tag| (tag.into(), Id::UNREAD)).collect();
+    let head = Head {
+        whole_key: address.whole.clone(),
+        tags,
+        declared: tagging.is_declared(),
+        ..Head::default()
+    };
+    Record { head, ..Record::default() }
+}
+
 impl Claims {
-    /// Whether every value's record was written under its lease.
-    pub fn all_stored(&self) -> bool {
-        self.list.iter().all(|claim| {
-            claim.outcome == Ok(true)
-                && claim.lease.as_ref().is_some_and(|lease| lease.head.body.is_some())
-        })
+    /// Why the remote tier lacks a value, unless that is because an invalidation came first.
+    pub fn fault(&self) -> Option<&Fault> {
+        self.list.iter().find_map(Claim::fault)
     }
 }

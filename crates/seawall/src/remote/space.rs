@@ -97,7 +97,7 @@ impl Space {
         {
             return Ok(false);
         }
-        for (tag, id) in &head.tags {
+        for (tag, id) in head.tags.iter().filter(|(_, id)| *id != Id::UNREAD) {
             if versions.of_tag(&self.remote.names, tag)? != Some(*id) {
                 return Ok(false);
             }

@@ -1,5 +1,6 @@
 //! A cache's remote tier: its keys and values to bytes and back.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 
@@ -15,6 +16,7 @@ use super::format::key_text::Unfit;
 use super::format::names::{Address, LONGEST_PREFIX};
 use super::format::payload;
 use super::format::record::{Body, Form, Head, Id, Shape, to_millis, to_span};
+use super::look::Sight;
 use super::proof::Proof;
 use super::space::{Space, count};
 use crate::cache::{Key, Value};
@@ -132,7 +134,7 @@ impl<K: Key, V: Value> Tier<K, V> {
             let mut plain = Vec::with_capacity(128);
             self.coding.value.encode(value, &mut plain).and_then(|()| payload::pack(plain))
         });
-        let form = packed.as_ref().map_or(Form::Withheld, |(form, _)| *form);
+        let form = packed.as_ref().map_or(Form::Plain, |(form, _)| *form);
         let [due, ttl, kept] = [fill.life.due, fill.life.ttl, fill.life.kept].map(to_millis);
         let loaded_at = self.space.remote.client.time(key);
         let payload = packed.map(|(_, payload)| payload.into());
@@ -192,6 +194,17 @@ impl<K: Key, V: Value> Engine<K, V> {
         let (due, ttl) = (to_span(body.due), to_span(body.ttl));
         let life = self.local.freshness.timetable(body.form == Form::Absent, due, ttl);
         Some(Found { head, body, payload, life, age: now.saturating_sub(body.loaded_at) })
+    }
+
+    /// The valid value that a key was seen to hold, for a read that `declares` tags or not.
+    #[inline]
+    pub(super) fn seen<'r>(
+        &self,
+        tier: &Tier<K, V>,
+        sight: &'r Sight,
+        declares: bool,
+    ) -> Option<Found<'r>> {
+        self.found(tier, sight.entry(declares)?.0, sight.payload(), sight.now)
     }
 
     /// Decodes a value that was valid at `checked`. `stamp` is from before then, and is needed only
@@ -262,7 +275,10 @@ impl<K: Key, V: Value> Engine<K, V> {
 impl<K: Key, V: Value> Follower for Engine<K, V> {
     fn forget(&self, remote_key: &[u8]) {
         if let Some(directory) = self.remote.as_ref().and_then(|tier| tier.directory.as_ref()) {
-            directory.keys(remote_key).iter().for_each(|key| self.invalidate(key));
+            for key in directory.keys(remote_key) {
+                // The panic hook has reported a listener's panic, and the entry is already gone.
+                let _ = catch_unwind(AssertUnwindSafe(|| self.invalidate(&key)));
+            }
         }
     }
 }

@@ -42,11 +42,15 @@ impl Version {
         Self { id, expires }
     }
 
+    fn to_bytes(self) -> Bytes {
+        [self.id.to_le_bytes(), self.expires.to_le_bytes()].concat().into()
+    }
+
     /// Gives it twice the life that is `needed`, so that few loads have to renew it.
     fn write(&mut self, remote: &Remote, key: &Key, needed: u64, only_if: Condition) -> Request {
         let life = needed.saturating_mul(2);
         self.expires = remote.client.time(key).saturating_add(life);
-        let value = [self.id.to_le_bytes(), self.expires.to_le_bytes()].concat().into();
+        let value = self.to_bytes();
         Request::put(key.clone(), Put { value, ttl: server_ttl(life), only_if, notice: None })
     }
 }
@@ -96,6 +100,10 @@ impl Versions {
         other.wanted.iter().for_each(|key| self.want(key));
     }
 
+    pub fn has_tag(&self, names: &Names, tag: &str) -> bool {
+        self.known(&names.tag(tag)).is_some()
+    }
+
     pub fn has_wants(&self) -> bool {
         !self.wanted.is_empty()
     }
@@ -125,7 +133,8 @@ impl Versions {
     }
 
     /// Makes each of the keys that `needs` wants hold a version, to last `needed` milliseconds.
-    pub async fn create(&mut self, remote: &Remote, needs: Self, needed: u64) {
+    /// Returns whether that worked.
+    pub async fn create(&mut self, remote: &Remote, needs: Self, needed: u64) -> bool {
         let (mut made, mut requests) = (Vec::new(), Requests::new());
         for key in needs.wanted {
             if matches!(self.known(&key), None | Some(Ok(None))) {
@@ -134,6 +143,7 @@ impl Versions {
                 made.push((key, version));
             }
         }
+        let mut has_worked = true;
         for ((key, made), reply) in made.into_iter().zip(remote.ask(requests).await) {
             let known = reply.and_then(|reply| match reply {
                 Reply::Done => Ok(Some(made)),
@@ -142,8 +152,10 @@ impl Versions {
                     Err(Fault::refused("a version was invalidated as it was made"))
                 }
             });
+            has_worked &= known.is_ok();
             self.note(key, known);
         }
+        has_worked
     }
 
     /// Has each version last `needed` milliseconds more. One that expires early only causes misses,
@@ -155,7 +167,7 @@ impl Versions {
             if let Ok(Some(version)) = known
                 && version.expires < remote.client.time(key).saturating_add(needed)
             {
-                let same = Condition::StartsWith(Bytes::copy_from_slice(&version.id.to_le_bytes()));
+                let same = Condition::StartsWith(version.to_bytes());
                 requests.push(version.write(remote, key, needed, same));
             }
         }

@@ -213,3 +213,16 @@ async fn a_clock_that_is_an_hour_off_misses_no_invalidation_and_no_lease() {
         }
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_listener_that_panics_does_not_cut_the_subscription() {
+    let fleet = Fleet::channel();
+    let (a, b) = (
+        fleet.join().await,
+        fleet.join_with(|cache| cache.on_removal(|key, _, _| assert_ne!(key, 1))).await,
+    );
+    b.cache.entries(&[1, 2]).set([1, 1]).await.unwrap();
+    a.cache.invalidate(&1).await.unwrap();
+    sleep(5 * BOUND).await;
+    assert_eq!((b.is_local(1), b.is_local(2)), (false, true));
+}

@@ -125,17 +125,18 @@ async fn a_ttl_of_zero_still_shares_a_load() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_holder_refused_by_its_own_guard_lets_another_instance_load() {
+async fn a_holder_that_queues_at_its_bulkhead_lets_another_instance_load() {
     let fleet = Fleet::channel();
     let (wall, b) = (fleet.wall().await, fleet.join().await);
     wall.origin("db").max_loads(1).max_wait(SECOND).build().unwrap();
     let a = World::on(&wall, "rows", |cache| cache.origin("db"));
     let _busy = a.start(async |a| a.read_after(2, 10 * SECOND).await).await;
     sleep(MS).await;
-    let refused = a.start_read(1).await;
+    let (helped, refused) = (a.start_read(1).await, a.start_read(3).await);
     sleep(MS).await;
-    assert_eq!(b.read(1).await, Ok(Some(1)));
-    assert_eq!(refused.await.unwrap(), Err(Error::Overloaded));
+    let (row, waited) = timed(b.read(1)).await;
+    assert!(row == Ok(Some(1)) && waited < SECOND / 2, "{waited:?}");
+    assert_eq!(results(vec![helped, refused]).await, [Ok(Some(1)), Err(Error::Overloaded)]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -176,4 +177,55 @@ async fn get_neither_waits_for_a_load_nor_gets_in_its_way() {
 
     let (cached, read) = tokio::join!(b.cached(2), b.read(2));
     assert_eq!((cached, read, fleet.db.queries()), (None, Ok(Some(1)), 2));
+}
+
+#[tokio::test(start_paused = true)]
+async fn full_bulkheads_do_not_deadlock_through_each_others_leases() {
+    let fleet = Fleet::channel();
+    let mut tasks = Vec::new();
+    for (own, others) in [(1, 2), (2, 1)] {
+        let wall = fleet.wall().await;
+        wall.origin("db").max_loads(1).build().unwrap();
+        let world = World::on(&wall, "rows", |cache| cache.origin("db"));
+        let outer = async move |world: World| {
+            let load = || async {
+                sleep(LATENCY).await;
+                world.read(others).await
+            };
+            world.cache.get_or_load(&(10 + own), load).await.map(plain).map_err(|_| Error::Cycle)
+        };
+        tasks.push(world.start(outer).await);
+        sleep(MS).await;
+        tasks.push(world.start_read(own).await);
+    }
+    let (rows, took) = timed(results(tasks)).await;
+    assert!(rows == vec![Ok(Some(1)); 4] && took < SECOND, "{rows:?} after {took:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_slow_batch_does_not_hold_up_a_key_that_another_instance_loads() {
+    let fleet = Fleet::channel();
+    let (a, b) = fleet.pair().await;
+    let _other = b.start_read(2).await;
+    sleep(MS).await;
+    let batch = a
+        .start(async |a| a.cache.entries(&[1, 2]).or_load(|keys| a.db.rows(keys, 9 * SECOND)).await)
+        .await;
+    let (row, waited) = timed(a.read(2)).await;
+    assert!(row == Ok(Some(1)) && waited <= LATENCY, "{waited:?}");
+    assert_eq!(
+        (batch.await.unwrap().unwrap().iter().flatten().count(), fleet.db.queries()),
+        (2, 2)
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_dead_holder_fails_no_read_however_short_the_origins_limits() {
+    let fleet = Fleet::channel();
+    let (wall, dead) = (fleet.wall().await, fleet.join().await);
+    wall.origin("db").deadline(2 * LATENCY).max_wait(MS).build().unwrap();
+    let a = World::on(&wall, "rows", |cache| cache.origin("db"));
+    let _held = dead.hold(Tagged::Not, 1).await;
+    dead.network.set(|faults| faults.down = true);
+    assert_eq!(tokio::join!(a.read(1), a.read(1)), (Ok(Some(1)), Ok(Some(1))));
 }

@@ -242,3 +242,21 @@ async fn an_instance_that_is_dropped_leaves_no_task_behind() {
     sleep(5 * SECOND).await;
     assert_eq!(tokio::runtime::Handle::current().metrics().num_alive_tasks(), 0);
 }
+
+#[tokio::test(start_paused = true)]
+async fn writes_in_an_outage_leave_no_tasks_behind() {
+    let a = Fleet::channel().join().await;
+    a.network.set(|faults| faults.down = true);
+    for row in 0..1000 {
+        assert_eq!(a.cache.set(&1, row).await, Err(Error::Queued));
+    }
+    assert!(tokio::runtime::Handle::current().metrics().num_alive_tasks() < 10);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_node_that_answers_only_probes_costs_a_read_one_deadline() {
+    let a = Fleet::channel().join().await;
+    let held = a.hold(Tagged::Learnt, 1).await;
+    a.network.set(|faults| faults.loss = 1.0);
+    assert_eq!(timed(held.finish()).await, (Ok(Some(1)), DEADLINE));
+}

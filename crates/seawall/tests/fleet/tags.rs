@@ -206,3 +206,60 @@ async fn losing_a_node_costs_only_its_share_of_the_entries() {
     }
     assert_eq!(found, 2 * keys.len());
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_tag_inherited_without_a_version_still_beats_the_load() {
+    let fleet = Fleet::channel();
+    let a = fleet.join().await;
+    let rows: Cache<u32, u32> = a.wall.cache("local rows").local_only().build().unwrap();
+    let render = async |is_raced: bool| {
+        let row = rows.entry(&1).tags(|| vec!["row:1".into()]).or_load(|| a.db.row(1)).await;
+        if is_raced {
+            Invalidation::Tag.apply(&a).await;
+        }
+        row.map(plain)
+    };
+    a.cache.get_or_load(&7, || render(true)).await.unwrap();
+    assert_eq!(a.cached(7).await, None);
+    a.cache.get_or_load(&7, || render(false)).await.unwrap();
+    assert_eq!(fleet.witness().await.cached(7).await, Some(2));
+}
+
+#[tokio::test(start_paused = true)]
+async fn pages_are_stored_again_soon_after_their_rows_lost_or_never_had_versions() {
+    for was_full in [false, true] {
+        let fleet = Fleet::channel();
+        let (a, witness) = (fleet.join().await, fleet.witness().await);
+        let pages = World::on(&a.wall, "pages", |cache| cache);
+        a.network.set(|faults| faults.full = was_full);
+        a.read_tagged(1).await.unwrap();
+        a.network.heal();
+        fleet.memory().evict(|_| true);
+        page(&a, &pages).await;
+        sleep(if was_full { 6 * SECOND } else { MS }).await;
+        page(&a, &pages).await;
+        assert_eq!(World::on(&witness.wall, "pages", |cache| cache).cached(1).await, Some(1));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_page_outlives_the_short_lived_row_whose_tags_it_inherited() {
+    let fleet = Fleet::no_channel();
+    let a = fleet.join_with(|cache| cache.ttl(SECOND)).await;
+    let pages = World::on(&a.wall, "pages", |cache| cache);
+    page(&a, &pages).await;
+    sleep(TTL / 2).await;
+    assert_eq!(pages.cached(1).await, Some(1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_slow_load_with_a_short_ttl_does_not_shorten_a_version() {
+    let fleet = Fleet::no_channel();
+    let (short, long) = (fleet.join_with(|cache| cache.ttl(SECOND)).await, fleet.join().await);
+    let held = short.hold(Tagged::Declared, 1).await;
+    long.read_tagged(2).await.unwrap();
+    sleep(8 * SECOND).await;
+    held.finish().await.unwrap();
+    sleep(TTL / 2).await;
+    assert_eq!(long.cached(2).await, Some(1));
+}

@@ -135,6 +135,13 @@ async fn the_default_codec_keeps_flattened_untagged_skipped_and_reordered_fields
 async fn a_value_that_would_come_back_as_another_is_refused() {
     let result = through_remote::<_, ()>(vec![BTreeMap::from([(1, Some(None::<u8>))])]).await;
     assert!(matches!(result, Err(Error::NotStored(why)) if why.contains("`Some` of a null")));
+
+    let json: Cache<u32, Option<f64>> =
+        Fleet::channel().wall().await.cache("json").codec(Json).build().unwrap();
+    assert!(
+        matches!(json.set(&1, Some(f64::INFINITY)).await, Err(Error::NotStored(why)) if why.contains("NaN"))
+    );
+    assert_eq!(through_remote(Some(f64::INFINITY)).await, Ok(Some(Arc::new(Some(f64::INFINITY)))));
 }
 
 #[tokio::test(start_paused = true)]

@@ -192,3 +192,32 @@ async fn a_batch_with_too_few_values_only_invalidates() {
     assert!(matches!(result, Err(Error::Invalid(why)) if why.contains("2 keys were given 1")));
     assert_eq!(a.cached(1).await, None);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_set_that_is_overtaken_by_a_later_write_of_its_instance_stores_nothing() {
+    for invalidation in [Invalidation::Key, Invalidation::Set] {
+        let fleet = Fleet::channel();
+        let (a, b) = fleet.pair().await;
+        a.network.set(|faults| faults.delay = Some(20 * MS..=20 * MS));
+        let earlier = a.start(async |a| a.cache.set(&1, 1).await).await;
+        a.network.heal();
+        invalidation.apply(&a).await;
+        earlier.await.unwrap().unwrap();
+        assert_eq!((a.read(1).await, b.read(1).await), (Ok(Some(2)), Ok(Some(2))));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_plain_set_keeps_the_tags_of_the_update_that_it_interrupts() {
+    let fleet = Fleet::channel();
+    let (a, b) = fleet.pair().await;
+    let write = || async { a.db.row(1).await };
+    let update = a.cache.entry(&1).tags(|| vec!["row:1".into()]).update(write);
+    let interruption = async {
+        sleep(MS).await;
+        b.cache.set(&1, 7).await.unwrap();
+        b.wall.invalidate_tag("row:1").await.unwrap();
+        b.cached(1).await
+    };
+    assert_eq!(tokio::join!(update, interruption).1, None);
+}

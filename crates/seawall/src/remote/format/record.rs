@@ -75,6 +75,11 @@ pub enum Form {
     Withheld,
 }
 
+impl Id {
+    /// In a writer's lease, for a tag whose version it has not read yet.
+    pub const UNREAD: Self = Self(0);
+}
+
 impl Token {
     pub fn id(self) -> Id {
         Id(self.0 as u64)

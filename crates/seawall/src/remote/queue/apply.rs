@@ -15,7 +15,9 @@ use super::{Invalidation, Queue, Ticket};
 /// How far back invalidations are repeated after a failover. An old primary goes on confirming them
 /// until this instance learns that it has been replaced.
 const FAILOVER: Duration = Duration::from_secs(10);
-const RETRY: Duration = Duration::from_millis(50);
+const SHORTEST_REST: Duration = Duration::from_millis(50);
+const LONGEST_REST: Duration = Duration::from_millis(500);
+const REST_PER_WORK: u32 = 20;
 const RETRIED_AT_ONCE: usize = 1024;
 
 impl Remote {
@@ -47,17 +49,19 @@ impl Remote {
         self.queue.drain().await
     }
 
-    /// Tries once each invalidation that is owed.
+    /// Tries once each invalidation that is owed to a node that is up.
     async fn pay(&self) {
         let mut after = Unbounded;
         loop {
             let (some, serials): (Vec<_>, Vec<_>) = {
                 let ledger = self.queue.ledger.lock();
-                let rest = ledger.owed.range((after, Unbounded)).map(|(_, owed)| owed.clone());
-                rest.take(RETRIED_AT_ONCE).unzip()
+                let next = || ledger.owed.range((after.clone(), Unbounded)).take(RETRIED_AT_ONCE);
+                let Some((last, _)) = next().last() else { return };
+                let payable = next().filter(|(key, _)| self.client.is_up(key));
+                let payable = payable.map(|(_, owed)| owed.clone()).unzip();
+                after = Excluded(last.clone());
+                payable
             };
-            let Some(last) = some.last() else { return };
-            after = Excluded(last.key.clone());
             let confirmed = self.delete(&some).await;
             self.queue.change(|ledger| {
                 for ((paid, serial), confirmed) in some.into_iter().zip(serials).zip(confirmed) {
@@ -81,18 +85,15 @@ pub(in crate::remote) async fn retry(queue: Arc<Queue>, remote: Weak<Remote>) {
         let _either_way = timeout(FAILOVER / 10, queue.work.notified()).await;
         let Some(remote) = remote.upgrade() else { return };
         let nodes = remote.client.status();
-        let up = nodes.iter().filter(|node| node.fault.is_none()).count();
         // A node that is down will need what was done before it went.
-        if up == nodes.len() {
+        if nodes.iter().all(|node| node.fault.is_none()) {
             queue.ledger.lock().forget_older_than(queue.rewind.unwrap_or_default().max(FAILOVER));
         }
         let began = Instant::now();
-        if up > 0 {
-            remote.pay().await;
-        }
+        remote.pay().await;
         drop(remote);
         if queue.owed() > 0 {
-            sleep(RETRY.max(began.elapsed())).await;
+            sleep((began.elapsed() * REST_PER_WORK).clamp(SHORTEST_REST, LONGEST_REST)).await;
             queue.work.notify_one();
         }
     }

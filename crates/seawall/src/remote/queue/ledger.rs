@@ -1,11 +1,10 @@
 //! What is being applied, what is owed, and what was done lately.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
 use foldhash::HashMap;
 use seawall_remote::Key;
-use smallvec::SmallVec;
 use tokio::time::Instant;
 
 use super::{Cover, Invalidation};
@@ -17,7 +16,7 @@ const MOST_BYTES: usize = 32 << 20;
 pub(super) struct Ledger {
     pub serial: u64,
     /// The tickets whose callers are applying them.
-    pub open: HashMap<Key, SmallVec<[u64; 1]>>,
+    pub open: HashMap<Key, Open>,
     /// With the serial of the last time that each became owed.
     pub owed: BTreeMap<Key, (Invalidation, u64)>,
     pub owed_bytes: usize,
@@ -25,6 +24,13 @@ pub(super) struct Ledger {
     pub done_bytes: usize,
     /// The covers of what `done` had no room for, with the time of the last.
     pub spilled: BTreeMap<Key, (Instant, Cover)>,
+}
+
+#[derive(Default)]
+pub(super) struct Open {
+    pub tickets: BTreeSet<u64>,
+    /// The last one opened, which may have ended.
+    pub latest: u64,
 }
 
 impl Ledger {

@@ -100,7 +100,9 @@ impl Queue {
         self.change(|ledger| {
             let serial = ledger.serial;
             for invalidation in &invalidations {
-                ledger.open.entry(invalidation.key.clone()).or_default().push(serial);
+                let open = ledger.open.entry(invalidation.key.clone()).or_default();
+                open.tickets.insert(serial);
+                open.latest = serial;
             }
             Ticket {
                 queue: self,
@@ -146,7 +148,7 @@ impl Queue {
     pub async fn doubts(&self, requests: &[Request], patience: Duration) -> Vec<bool> {
         let now = self.ledger.lock().serial;
         let is_open = |ledger: &Ledger, request: &Request| {
-            ledger.open.get(&request.key).is_some_and(|tickets| tickets[0] <= now)
+            ledger.open.get(&request.key).is_some_and(|open| open.tickets.first() <= Some(&now))
         };
         let none_is_open =
             |ledger: &Ledger| !requests.iter().any(|request| is_open(ledger, request));
@@ -183,6 +185,13 @@ impl Queue {
 }
 
 impl Ticket<'_> {
+    /// For each key, whether a later ticket has been opened for it.
+    pub fn overtaken(&self) -> Vec<bool> {
+        let ledger = self.queue.ledger.lock();
+        let latest = |one: &Invalidation| ledger.open.get(&one.key).map(|open| open.latest);
+        self.invalidations.iter().map(|one| latest(one) > Some(self.serial)).collect()
+    }
+
     /// Says of each invalidation whether it has been applied. Returns whether all have.
     pub fn confirm(mut self, confirmed: Vec<bool>) -> bool {
         self.confirmed = confirmed;
@@ -194,9 +203,9 @@ impl Drop for Ticket<'_> {
     fn drop(&mut self) {
         self.queue.change(|ledger| {
             for (invalidation, confirmed) in self.invalidations.drain(..).zip(&self.confirmed) {
-                if let Some(tickets) = ledger.open.get_mut(&invalidation.key) {
-                    tickets.retain(|ticket| *ticket != self.serial);
-                    if tickets.is_empty() {
+                if let Some(open) = ledger.open.get_mut(&invalidation.key) {
+                    open.tickets.remove(&self.serial);
+                    if open.tickets.is_empty() {
                         ledger.open.remove(&invalidation.key);
                     }
                 }
