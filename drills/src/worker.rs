@@ -1,9 +1,8 @@
-//! A worker process: one instance of the cache under test, on one thread, following orders.
+//! A worker process: one instance of the cache under test, on two threads, following orders.
 
 use std::collections::HashMap;
 use std::io::stdout;
 use std::process;
-use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,7 +12,7 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, BufReader, stdin};
 use tokio::sync::oneshot;
-use tokio::task::{LocalSet, spawn_local, yield_now};
+use tokio::task::{spawn, yield_now};
 use tokio::time::sleep;
 
 use crate::clock::{ms, now, until};
@@ -38,8 +37,8 @@ impl Loader {
 }
 
 pub fn run(subject: Subject, url: &str) -> anyhow::Result<()> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    LocalSet::new().block_on(&runtime, async {
+    let mut runtime = tokio::runtime::Builder::new_multi_thread();
+    runtime.worker_threads(2).enable_all().build()?.block_on(async {
         match subject {
             Subject::Seawall => serve(Seawall::connect(url).await?).await,
             Subject::ByHand => serve(ByHand::connect(url).await?).await,
@@ -50,8 +49,8 @@ pub fn run(subject: Subject, url: &str) -> anyhow::Result<()> {
 }
 
 /// Ends when the coordinator does, so that no worker outlives it.
-async fn serve(cache: impl Cache + 'static) -> anyhow::Result<()> {
-    let (cache, loader) = (Rc::new(cache), Loader::default());
+async fn serve(cache: impl Cache) -> anyhow::Result<()> {
+    let (cache, loader) = (Arc::new(cache), Loader::default());
     let mut lines = BufReader::new(stdin()).lines();
     while let Some(line) = lines.next_line().await? {
         match serde_json::from_str(&line)? {
@@ -60,7 +59,7 @@ async fn serve(cache: impl Cache + 'static) -> anyhow::Result<()> {
             }
             ToWorker::Order { id, order } => {
                 let (cache, loader) = (cache.clone(), loader.clone());
-                spawn_local(async move {
+                spawn(async move {
                     tell(&FromWorker::Done { id, reply: obey(order, cache, loader).await });
                 });
             }
@@ -75,7 +74,7 @@ fn tell(message: &FromWorker) {
     }
 }
 
-async fn obey(order: Order, cache: Rc<impl Cache + 'static>, loader: Loader) -> Value {
+async fn obey(order: Order, cache: Arc<impl Cache>, loader: Loader) -> Value {
     match order {
         Order::Read { keys, width, at } => {
             if at > now() {
@@ -83,7 +82,7 @@ async fn obey(order: Order, cache: Rc<impl Cache + 'static>, loader: Loader) -> 
             }
             // A task for each caller, as in a server.
             let callers = keys.into_iter().map(|key| read(key, cache.clone(), loader.clone()));
-            let reads = stream::iter(callers).map(spawn_local).buffer_unordered(width);
+            let reads = stream::iter(callers).map(spawn).buffer_unordered(width);
             json!(reads.map(|read| read.expect("a read panicked")).collect::<Vec<_>>().await)
         }
         Order::Write { key, version, change } => {
@@ -96,7 +95,7 @@ async fn obey(order: Order, cache: Rc<impl Cache + 'static>, loader: Loader) -> 
     }
 }
 
-async fn read(key: Key, cache: Rc<impl Cache>, loader: Loader) -> Read {
+async fn read(key: Key, cache: Arc<impl Cache>, loader: Loader) -> Read {
     let began = now();
     let answer = cache.read(key, loader).await;
     let ended = now();

@@ -53,7 +53,7 @@ fn trial(crew: &Crew, key: Key, change: Change, pause: Duration) -> Lag {
     let (writer, watcher) = (crew.worker(key / 4), crew.worker(key / 4 + 1 + key / 16 % 3));
     watcher.read([key]).wait();
     let watch = watcher.order(Order::Watch { key, pause, patience: PATIENCE });
-    // Orders start in turn, so once this one is answered the watch has begun.
+    // Gives the watch time to begin. A trial in which it had not is not `telling`.
     watcher.settled();
     let written = writer.write(key, change).wait();
     let Watched { last_old, first_new } = watch.wait();

@@ -28,7 +28,9 @@ impl Amalgam {
             .distributed_circuit_breaker(rest)
             .serializer(Arc::new(MessagePackSerializer))
             .backplane(Arc::new(RedisBackplane::connect(url).await?))
-            .distributed_locker(Arc::new(locker));
+            .distributed_locker(Arc::new(locker))
+            // It renews its leases, and by default one that is orphaned blocks its key for 30 s.
+            .lease_ttl(Duration::from_secs(2));
         Ok(Self(if strict { builder.strict() } else { builder }.try_build_ready().await?))
     }
 }

@@ -6,6 +6,7 @@ mod seawall;
 
 use std::time::Duration;
 
+use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 pub use self::amalgam::Amalgam;
@@ -55,14 +56,14 @@ impl Row {
     }
 }
 
-pub trait Cache {
+pub trait Cache: Send + Sync + 'static {
     /// Reads through the cache, declaring the key's tag if it has one.
-    async fn read(&self, key: Key, loader: Loader) -> anyhow::Result<Option<Row>>;
+    fn read(&self, key: Key, loader: Loader) -> impl Future<Output = Result<Option<Row>>> + Send;
 
     /// Reads from either tier, and never loads.
-    async fn get(&self, key: Key) -> Option<Row>;
+    fn get(&self, key: Key) -> impl Future<Output = Option<Row>> + Send;
 
-    async fn write(&self, row: Row, change: Change) -> anyhow::Result<Outcome>;
+    fn write(&self, row: Row, change: Change) -> impl Future<Output = Result<Outcome>> + Send;
 
     /// Whether it reaches every server and has nothing queued, as far as it can tell.
     fn settled(&self) -> bool {
