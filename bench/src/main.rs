@@ -4,6 +4,7 @@ mod contestants;
 mod hit_ratio;
 mod memory;
 mod race;
+mod remote;
 mod speed;
 mod workload;
 
@@ -21,6 +22,16 @@ enum Part {
     Memory,
     /// `seawall replay` and the peers on a folder of *.txt.zst access logs
     HitRatio { traces: PathBuf },
+    /// Local hits with a remote tier attached
+    AttachedHits(remote::Options),
+    /// Remote hits on Redis
+    RedisHits(remote::Options),
+    /// Remote hits on memcached
+    MemcachedHits(remote::Options),
+    /// Remote hits on Redis, 100 keys at a time
+    Batches(remote::Options),
+    /// Invalidating a tag on few entries and on many
+    Tags(remote::tags::Options),
     /// One measurement of `memory`, which needs a process to itself
     #[command(hide = true)]
     Resident { subject: memory::Subject, keys: u64 },
@@ -32,6 +43,11 @@ fn main() -> anyhow::Result<()> {
         Part::ReadThrough(options) => speed::read_through(&options),
         Part::Memory => memory::compare()?,
         Part::HitRatio { traces } => hit_ratio::compare(&traces)?,
+        Part::AttachedHits(options) => remote::compare(&remote::ATTACHED_HITS, &options)?,
+        Part::RedisHits(options) => remote::compare(&remote::REDIS_HITS, &options)?,
+        Part::MemcachedHits(options) => remote::compare(&remote::MEMCACHED_HITS, &options)?,
+        Part::Batches(options) => remote::compare(&remote::BATCHES, &options)?,
+        Part::Tags(options) => remote::tags::compare(&options)?,
         Part::Resident { subject, keys } => memory::measure(subject, keys),
     }
     Ok(())

@@ -116,7 +116,7 @@ fn run<R: Requests>(kinds: &[Kind], options: &Options, keys: Keys) -> Vec<Cell> 
     cells
 }
 
-fn short(count: usize) -> String {
+pub fn short(count: usize) -> String {
     match count {
         _ if count.is_multiple_of(1_000_000) => format!("{}M", count / 1_000_000),
         _ if count.is_multiple_of(1_000) => format!("{}k", count / 1_000),
@@ -124,7 +124,7 @@ fn short(count: usize) -> String {
     }
 }
 
-fn geometric_mean(values: impl Iterator<Item = f64>) -> f64 {
+pub fn geometric_mean(values: impl Iterator<Item = f64>) -> f64 {
     let (count, logs) =
         values.fold((0.0, 0.0), |(count, logs), value| (count + 1.0, logs + value.ln()));
     f64::exp(logs / count)
