@@ -14,6 +14,7 @@ use crate::entry::Entry;
 use crate::error::Error;
 use crate::local::Accept;
 use crate::read::Want;
+use crate::remote::Tier;
 use crate::stats::Stats;
 
 /// What a cache's keys must be. Every type that fits has it.
@@ -89,8 +90,11 @@ impl<K: Key, V: Value> Cache<K, V> {
     #[inline]
     pub async fn get<Q: Lookup<K> + ?Sized>(&self, key: &Q) -> Result<Option<Arc<V>>, Error> {
         match self.0.local.hit(key, Accept::Fresh, |stored, _| stored.value.clone()) {
-            None if self.0.remote.is_some() => self.get_remote(key).await,
-            hit => Ok(hit.flatten()),
+            Some(hit) => Ok(hit),
+            None => match &self.0.remote {
+                Some(tier) => self.get_remote(tier, key).await,
+                None => Ok(None),
+            },
         }
     }
 
@@ -98,12 +102,12 @@ impl<K: Key, V: Value> Cache<K, V> {
     #[inline(never)]
     fn get_remote<Q: Lookup<K> + ?Sized>(
         &self,
+        tier: &Tier<K, V>,
         key: &Q,
     ) -> Pin<Box<impl Future<Output = Result<Option<Arc<V>>, Error>>>> {
         Box::pin(async move {
-            let mut wants = [Want::new(key, None)];
-            self.0.get(&mut wants).await?;
-            let [want] = wants;
+            let mut want = Want::new(key, None);
+            self.0.glance(tier, &mut want, Accept::Fresh).await?;
             Ok(want.answer().and_then(|answer| answer.value))
         })
     }

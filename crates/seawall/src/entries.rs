@@ -70,7 +70,9 @@ where
     /// As [`Cache::get`](crate::Cache::get) for each key, in one round trip per node.
     pub async fn get(self) -> Result<Vec<Option<Arc<V>>>, Error> {
         let (slots, mut wants) = self.sort(Accept::Fresh, |stored, _| stored.value.clone());
-        self.engine.get(&mut wants).await?;
+        if let Some(tier) = &self.engine.remote {
+            self.engine.glance_all(tier, &mut wants, Accept::Fresh).await?;
+        }
         let found: Vec<_> = wants.into_iter().map(|want| want.answer()?.value).collect();
         Ok(slots.into_iter().map(|slot| slot.or_else(|at| found[at].clone())).collect())
     }
@@ -125,7 +127,11 @@ where
     {
         let (slots, mut wants) =
             self.sort(Accept::Settled { declares: self.tags.is_some() }, from_hit);
-        if !wants.is_empty() {
+        if let Some(tier) = self.engine.remote.as_ref().filter(|tier| !tier.has_local()) {
+            Box::pin(self.engine.glance_all(tier, &mut wants, Accept::Settled { declares: false }))
+                .await?;
+        }
+        if !wants.iter().all(Want::is_done) {
             let load_led = |wants: &[Want<'a, Q, K, V>]| {
                 let led = wants.iter().filter(|want| want.is_led());
                 let keys: Vec<K> = led.map(|want| want.key.to_key()).collect();

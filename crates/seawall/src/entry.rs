@@ -1,10 +1,10 @@
 //! Reading or setting one key, with tags or a report.
 
 use std::fmt;
-use std::pin::Pin;
 use std::sync::Arc;
 
 use futures_util::TryFutureExt;
+use futures_util::future::Either;
 use seawall_local::Lookup;
 
 use crate::answer::{Answer, Loaded};
@@ -106,30 +106,53 @@ where
         Accept::Settled { declares: self.tags.is_some() }
     }
 
-    /// Boxed and out of line, so that the future of a hit is a few words and its code is short.
+    /// Boxed and out of line, so that the future of a hit is a few words and its code is short. So
+    /// is that of a remote hit, of which hundreds may be waiting at once.
     #[inline(never)]
     fn miss<F, L, E>(
         self,
         loader: impl FnOnce() -> F,
         learns: bool,
-    ) -> Pin<Box<impl Future<Output = Result<Answer<V>, Error<E>>>>>
+    ) -> impl Future<Output = Result<Answer<V>, Error<E>>>
     where
         F: Future<Output = Result<L, E>>,
         L: Into<Loaded<V>>,
         E: Send + Sync + 'static,
     {
-        Box::pin(async move {
-            let mut wants = [Want::new(self.key, self.tags.map(|tags| tags()))];
-            let mut loader = Some(loader);
-            let load_once = |_: &[_]| {
-                let loader = loader.take().expect("a read loads each key at most once");
-                loader().map_ok(|loaded| [loaded.into()])
-            };
-            self.engine.read(&mut wants, learns, load_once).await?;
-            let [want] = wants;
-            Ok(want.into_answer())
-        })
+        let (engine, accept) = (self.engine, self.accept());
+        let mut want = Want::new(self.key, self.tags.map(|tags| tags()));
+        let Some(tier) = &engine.remote else {
+            return Either::Left(Box::pin(read_one(engine, want, loader, learns)));
+        };
+        Either::Right(Box::pin(async move {
+            engine.glance(tier, &mut want, accept).await?;
+            if want.is_done() {
+                return Ok(want.into_answer());
+            }
+            Box::pin(read_one(engine, want, loader, learns)).await
+        }))
     }
+}
+
+async fn read_one<'a, K: Key, V: Value, Q: Lookup<K> + ?Sized, F, L, E>(
+    engine: &'a Engine<K, V>,
+    want: Want<'a, Q, K, V>,
+    loader: impl FnOnce() -> F,
+    learns: bool,
+) -> Result<Answer<V>, Error<E>>
+where
+    F: Future<Output = Result<L, E>>,
+    L: Into<Loaded<V>>,
+    E: Send + Sync + 'static,
+{
+    let (mut wants, mut loader) = ([want], Some(loader));
+    let load_once = |_: &[_]| {
+        let loader = loader.take().expect("a read loads each key at most once");
+        loader().map_ok(|loaded| [loaded.into()])
+    };
+    engine.read(&mut wants, learns, load_once).await?;
+    let [want] = wants;
+    Ok(want.into_answer())
 }
 
 impl<K, V, Q: ?Sized, T> fmt::Debug for Entry<'_, K, V, Q, T> {

@@ -9,6 +9,7 @@ use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 use hashbrown::hash_table::Entry;
 use parking_lot::Mutex;
+use smallvec::SmallVec;
 
 use crate::fault::Fault;
 use crate::request::{Action, Reply, Request};
@@ -36,6 +37,8 @@ struct Outcome {
     requests: Vec<Request>,
 }
 
+pub(super) type Slots = SmallVec<[Slot; 2]>;
+
 /// Where one request's reply will be.
 pub(super) struct Slot {
     outcome: Arc<Mutex<Outcome>>,
@@ -62,8 +65,8 @@ impl Batch {
     pub fn add(&mut self, request: Request) -> Slot {
         let mut at = self.requests.len();
         if matches!(request.action, Action::Get) && !request.redirected {
-            let hash = self.hasher.hash_one(&request.key[..]);
-            let same = |&(_, at): &(u64, usize)| self.requests[at].key[..] == request.key[..];
+            let hash = self.hasher.hash_one(&request.key);
+            let same = |&(_, at): &(u64, usize)| self.requests[at].key == request.key;
             match self.gets.entry(hash, same, |&(hash, _)| hash) {
                 Entry::Occupied(earlier) => at = earlier.get().1,
                 Entry::Vacant(place) => _ = place.insert((hash, at)),

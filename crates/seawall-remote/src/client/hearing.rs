@@ -77,7 +77,7 @@ impl Shared {
     /// A node that has joined unseen is not being heard, so the layout's age counts too.
     pub(super) fn report(&self, surveyed: &Option<Instant>) {
         let heard = |node: &Arc<Node>| node.heard.get(|heard| heard.clone()?.ok());
-        let hearing = match &*self.map.read() {
+        let hearing = match &**self.map.load() {
             Ok(map) if !map.channel => Hearing::NoChannel,
             Ok(map) => {
                 let oldest = map.nodes.iter().map(heard).fold(*surveyed, Option::min);

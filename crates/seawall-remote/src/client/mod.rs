@@ -12,12 +12,13 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::{Mutex, RwLock};
+use arc_swap::ArcSwap;
+use parking_lot::Mutex;
 use smallvec::SmallVec;
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, timeout};
 
-use self::batch::Slot;
+use self::batch::{Slot, Slots};
 pub use self::hearing::{Hearing, Observer};
 use self::node::Node;
 use self::survey::Map;
@@ -53,7 +54,7 @@ struct Shared {
     store: Arc<dyn Store>,
     timing: Timing,
     observer: Arc<dyn Observer>,
-    map: RwLock<Result<Map, Fault>>,
+    map: ArcSwap<Result<Map, Fault>>,
     /// When the layout was last confirmed. Held while the observer is told what has been heard.
     surveyed: Mutex<Option<Instant>>,
     started: Instant,
@@ -73,7 +74,7 @@ pub struct NodeStatus {
 #[must_use]
 pub struct Pending<'c> {
     client: &'c Client,
-    slots: SmallVec<[Slot; 2]>,
+    slots: Slots,
 }
 
 impl Client {
@@ -90,7 +91,7 @@ impl Client {
             store,
             timing,
             observer,
-            map: RwLock::new(Err(Fault::unavailable("no server has answered yet"))),
+            map: ArcSwap::from_pointee(Err(Fault::unavailable("no server has answered yet"))),
             surveyed: Mutex::new(None),
             started: Instant::now(),
         });
@@ -114,8 +115,13 @@ impl Client {
     /// Sends each request to its key's node. `requests` must not use the client.
     #[inline]
     pub fn send(&self, requests: impl IntoIterator<Item = Request>) -> Pending<'_> {
-        let slots = match &*self.shared.map.read() {
-            Ok(map) => requests.into_iter().map(|one| map.node(&one.key).enqueue(one)).collect(),
+        let slots = match &**self.shared.map.load() {
+            Ok(map) => match &map.nodes[..] {
+                [only] => only.enqueue(requests),
+                _ => {
+                    requests.into_iter().flat_map(|one| map.node(&one.key).enqueue([one])).collect()
+                }
+            },
             Err(fault) => requests.into_iter().map(|_| Slot::failed(fault.clone())).collect(),
         };
         Pending { client: self, slots }
@@ -128,8 +134,8 @@ impl Client {
         key: &[u8],
         mut candidates: impl Iterator<Item = &'k [u8]>,
     ) -> Option<usize> {
-        let map = self.shared.map.read();
-        let map = map.as_ref().ok()?;
+        let map = self.shared.map.load();
+        let map = Result::as_ref(&map).ok()?;
         let home = map.node(key);
         candidates.position(|candidate| Arc::ptr_eq(map.node(candidate), home))
     }
@@ -138,14 +144,15 @@ impl Client {
     /// that does not tell its time, this machine's clock stands in.
     #[inline]
     pub fn time(&self, key: &[u8]) -> u64 {
-        let started = self.shared.map.read().as_ref().map_or(0, |map| map.node(key).started());
+        let started =
+            Result::as_ref(&self.shared.map.load()).map_or(0, |map| map.node(key).started());
         (started + self.shared.started.elapsed().as_micros() as u64) / 1000
     }
 
     /// Each node's state.
     pub fn status(&self) -> Vec<NodeStatus> {
         let status = |node: &Arc<Node>| NodeStatus { name: node.name.clone(), fault: node.fault() };
-        match &*self.shared.map.read() {
+        match &**self.shared.map.load() {
             Ok(map) => map.nodes.iter().map(status).collect(),
             Err(fault) => vec![NodeStatus { name: String::new(), fault: Some(fault.clone()) }],
         }
@@ -153,12 +160,12 @@ impl Client {
 
     /// Whether the breaker of `key`'s node is closed.
     pub fn is_up(&self, key: &[u8]) -> bool {
-        self.shared.map.read().as_ref().is_ok_and(|map| map.node(key).fault().is_none())
+        Result::as_ref(&self.shared.map.load()).is_ok_and(|map| map.node(key).fault().is_none())
     }
 
     /// Waits until the breaker of `key`'s node is closed, or the key has another node.
     pub async fn recovery(&self, key: &[u8]) {
-        let node = self.shared.map.read().as_ref().ok().map(|map| map.node(key).clone());
+        let node = Result::as_ref(&self.shared.map.load()).ok().map(|map| map.node(key).clone());
         match node {
             Some(node) => node.recovery().await,
             None => tokio::time::sleep(self.shared.timing.heartbeat).await,
@@ -167,7 +174,7 @@ impl Client {
 
     /// A new connection to each node, for [listing keys](Connection::keys).
     pub async fn connections(&self) -> Result<Vec<Arc<dyn Connection>>, Fault> {
-        let nodes = self.shared.map.read().as_ref().map_err(Fault::clone)?.nodes.clone();
+        let nodes = Result::as_ref(&self.shared.map.load()).map_err(Fault::clone)?.nodes.clone();
         let connect = |node: Arc<Node>| async move {
             self.shared.patiently(&node.name, self.shared.store.connect(&node.name, None)).await
         };
@@ -178,13 +185,16 @@ impl Client {
     #[cold]
     async fn redirect(&self, slots: &[Slot], replies: &mut Replies) {
         let mut resent = Vec::new();
-        if let Ok(map) = &*self.shared.map.read() {
+        if let Ok(map) = &**self.shared.map.load() {
             for (at, (slot, reply)) in slots.iter().zip(&*replies).enumerate() {
                 if let Err(Fault::Moved(to)) = reply
                     && let Some(node) = map.nodes.iter().find(|node| *node.name == **to)
                     && let Some(request) = slot.request()
                 {
-                    resent.push((at, node.enqueue(Request { redirected: true, ..request })));
+                    resent.push((
+                        at,
+                        node.enqueue([Request { redirected: true, ..request }]).remove(0),
+                    ));
                 }
             }
         }

@@ -9,7 +9,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::batch::{Batch, Slot};
+use super::batch::{Batch, Slot, Slots};
 use crate::fault::Fault;
 use crate::request::Request;
 use crate::signal::Signal;
@@ -48,6 +48,19 @@ pub(super) enum Link {
     Down(Fault),
 }
 
+impl Queue {
+    #[inline]
+    fn open_batch(&mut self) -> Result<&mut Batch, &'static str> {
+        if self.batches.back().is_none_or(Batch::is_full) {
+            if self.batches.len() >= MOST_BATCHES {
+                return Err("has too many requests");
+            }
+            self.batches.extend((!self.closed).then(|| Batch::new(self.usual)));
+        }
+        self.batches.back_mut().ok_or("is no longer in use")
+    }
+}
+
 impl Node {
     pub fn new(name: String) -> Self {
         Self {
@@ -60,22 +73,19 @@ impl Node {
     }
 
     #[inline]
-    pub fn enqueue(&self, request: Request) -> Slot {
-        let mut queue = self.queue.lock();
-        if let Some(open) = queue.batches.back_mut().filter(|batch| !batch.is_full()) {
-            return open.add(request);
+    pub fn enqueue(&self, requests: impl IntoIterator<Item = Request>) -> Slots {
+        let (mut slots, mut queue) = (Slots::new(), self.queue.lock());
+        let was_empty = queue.batches.is_empty();
+        for request in requests {
+            slots.push(match queue.open_batch() {
+                Ok(batch) => batch.add(request),
+                Err(why) => Slot::failed(Fault::unavailable(format!("{} {why}", self.name))),
+            });
         }
-        if queue.closed || queue.batches.len() >= MOST_BATCHES {
-            let why = if queue.closed { "is no longer in use" } else { "has too many requests" };
-            return Slot::failed(Fault::unavailable(format!("{} {why}", self.name)));
-        }
-        let mut batch = Batch::new(queue.usual);
-        let slot = batch.add(request);
-        queue.batches.push_back(batch);
-        let dispatcher = queue.dispatcher.take();
+        let dispatcher = queue.dispatcher.take_if(|_| was_empty && !slots.is_empty());
         drop(queue);
         dispatcher.into_iter().for_each(Waker::wake);
-        slot
+        slots
     }
 
     pub async fn connection(&self) -> Result<Arc<dyn Connection>, Fault> {

@@ -45,8 +45,8 @@ pub(super) async fn run(
             if !failing {
                 tracing::warn!(%fault, "the cache's nodes cannot be found");
             }
-            if let Err(last) = &mut *shared.map.write() {
-                *last = fault.clone();
+            if shared.map.load().is_err() {
+                shared.map.store(Arc::new(Err(fault.clone())));
             }
         }
         failing = nodes.is_err();
@@ -72,7 +72,7 @@ fn adopt(
         running.entry(name).or_insert_with_key(|name| start(shared, name, channel)).0.clone()
     };
     let nodes: Vec<_> = names.into_iter().map(node).collect();
-    *shared.map.write() = Ok(Map { nodes: nodes.clone(), place, channel });
+    shared.map.store(Arc::new(Ok(Map { nodes: nodes.clone(), place, channel })));
     if replaced {
         shared.observer.gap();
         shared.observer.restarted();

@@ -134,7 +134,8 @@ impl Batch<'_> {
     }
 
     fn unmark(&self, value: Vec<u8>) -> Option<Bytes> {
-        (value.len() >= size_of::<Mark>() && value.starts_with(self.mark)).then(|| {
+        let is_ours = |mark: &Mark| self.mark.first_chunk().is_none_or(|ours| ours == mark);
+        value.first_chunk().is_some_and(is_ours).then(|| {
             let mut value = Bytes::from(value);
             value.advance(size_of::<Mark>());
             value

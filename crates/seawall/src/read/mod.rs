@@ -20,7 +20,6 @@ use crate::cache::{Key, Value};
 use crate::engine::{Began, Engine, Round, Step};
 use crate::error::Error;
 use crate::load::{Load, bequeath};
-use crate::local::Accept;
 use crate::origin::Turn;
 use crate::remote::Visit;
 use crate::tags::MOST_TAGS;
@@ -50,13 +49,9 @@ impl<K: Key, V: Value> Engine<K, V> {
         let mut waiting_since = None;
         self.declare(wants, parent.is_some(), began.sequence)?;
 
-        let mut visit = None;
-        if let Some(tier) = &self.remote {
-            let visit = visit.insert(Box::new(Visit::new(tier, wants, learns)?));
-            if !tier.has_local() {
-                Box::pin(self.glance(visit, wants, Accept::Settled { declares: false })).await;
-            }
-        }
+        let visit =
+            self.remote.as_deref().map(|tier| Visit::new(tier, wants, learns).map(Box::new));
+        let mut visit = visit.transpose()?;
 
         loop {
             let has_permit = turn.secure_permit();
@@ -84,17 +79,6 @@ impl<K: Key, V: Value> Engine<K, V> {
                 return Ok(());
             }
         }
-    }
-
-    /// Answers the wants that the remote tier has a fresh value for. Never loads.
-    pub async fn get<'a, Q: Lookup<K> + ?Sized>(
-        &'a self,
-        wants: &mut [Want<'a, Q, K, V>],
-    ) -> Result<(), Error> {
-        if let Some(tier) = &self.remote {
-            self.glance(&mut Visit::new(tier, wants, false)?, wants, Accept::Fresh).await;
-        }
-        Ok(())
     }
 
     /// Checks the declared tags, and passes them on to the load that the read is nested in.

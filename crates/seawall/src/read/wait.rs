@@ -12,7 +12,7 @@ use crate::error::Error;
 use crate::gate::Outcome;
 
 use super::Want;
-use crate::remote::DEAD_LEASE;
+use crate::remote::{DEAD_LEASE, Missed};
 
 impl<K: Key, V: Value> Engine<K, V> {
     /// How long a read waits for others' loads: the longest load, after the longest that a dead
@@ -32,6 +32,10 @@ impl<K: Key, V: Value> Engine<K, V> {
         let first_wait = since.is_none();
         for want in wants {
             if let Step::Wait(waiter) = &want.step {
+                // What a glance saw will be out of date by the end of the wait.
+                if let Missed::Empty(..) = want.missed {
+                    want.missed = Missed::Unknown;
+                }
                 let waited = since.get_or_insert_with(Instant::now).elapsed();
                 let patience = self.patience().saturating_sub(waited);
                 if timeout(patience, poll_fn(|context| waiter.poll_open(context))).await.is_err() {

@@ -3,16 +3,22 @@
 use crate::answer::Answer;
 use crate::engine::Step;
 use crate::flights::Lead;
+use crate::remote::Missed;
 
 pub(crate) struct Want<'a, Q: ?Sized, K, V> {
     pub key: &'a Q,
     pub declared: Option<Vec<String>>,
     pub step: Step<'a, K, V>,
+    pub missed: Missed,
 }
 
 impl<'a, Q: ?Sized, K, V> Want<'a, Q, K, V> {
     pub fn new(key: &'a Q, declared: Option<Vec<String>>) -> Self {
-        Self { key, declared, step: Step::Begin }
+        Self { key, declared, step: Step::Begin, missed: Missed::Unknown }
+    }
+
+    pub fn is_done(&self) -> bool {
+        matches!(self.step, Step::Done(_))
     }
 
     pub fn is_led(&self) -> bool {

@@ -11,7 +11,7 @@ use super::format::names::{Address, STRIPES};
 use super::format::record::{Head, Id, Token};
 use super::lease::{LEASE, Lease, RENEWAL};
 use super::space::{Space, moved};
-use super::versions::{Requests, Versions};
+use super::versions::Versions;
 
 pub(crate) struct Claims {
     pub(super) space: Arc<Space>,
@@ -56,7 +56,7 @@ impl Claims {
             needs.want(guard);
         }
         self.versions.want_all(&needs);
-        self.versions.fetch(remote, Requests::new()).await;
+        self.versions.fetch(remote, Vec::new()).await;
         self.create(needs).await;
         self.versions.prolong(&self.space.remote, Self::needed(self.space.usual_life));
     }
@@ -93,7 +93,7 @@ impl Claims {
         }
         let (remote, mut now) = (&self.space.remote, Versions::default());
         remote.names.guards.iter().for_each(|guard| now.want(guard));
-        now.fetch(remote, Requests::new()).await;
+        now.fetch(remote, Vec::new()).await;
         remote.names.guards.each_ref().map(|guard| match (self.versions.id(guard), now.id(guard)) {
             (Ok(Some(before)), Ok(Some(after))) => before != after,
             _ => true,
@@ -150,7 +150,7 @@ impl Claims {
                 }
             }
             let writes = space.remote.client.send(requests);
-            versions.fetch(&space.remote, Requests::new()).await;
+            versions.fetch(&space.remote, Vec::new()).await;
             versions.prolong(&space.remote, Self::needed(longest));
             let replies = writes.replies().await.into_iter().zip(tokens);
             for ((reply, token), claim) in replies.zip(leased(&mut self.list)) {

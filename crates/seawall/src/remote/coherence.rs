@@ -32,7 +32,7 @@ pub(super) struct Coherence {
     pub bound: u64,
     pub clock: Clock,
     names: Arc<Names>,
-    tags: Arc<Tags>,
+    pub tags: Arc<Tags>,
     queue: Arc<Queue>,
     listening: AtomicBool,
     /// `u64::MAX` on a store with no channel, where no entry is covered.
@@ -87,7 +87,7 @@ impl Coherence {
     /// Take it after the load's stamp, so that a gap before it voids the load.
     #[inline]
     pub fn moment(&self) -> Moment {
-        let time = self.clock.now();
+        let time = self.clock.coarse();
         Moment { time, covered: self.listening.load(Acquire) && time < self.horizon.load(Acquire) }
     }
 

@@ -5,13 +5,13 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use seawall_local::Lookup;
 use seawall_remote::{Fault, Reply};
-use smallvec::SmallVec;
 
 use super::claim::{Claim, Hold};
 use super::claims::Claims;
 use super::coherence::Moment;
 use super::format::names::Address;
 use super::format::record::{Form, Head, Token};
+use super::glance::Missed;
 use super::lease::{Lease, Record};
 use super::look::Sight;
 use super::versions::Versions;
@@ -37,7 +37,6 @@ struct Bid {
 impl<K: Key, V: Value> Engine<K, V> {
     /// Takes each key that the read leads to the remote tier. It comes back answered, following
     /// another instance's lease, or still led, with a claim to load it.
-    #[inline]
     pub async fn consult<'a, Q: Lookup<K> + ?Sized, E: Send + Sync + 'static>(
         &'a self,
         visit: &mut Visit<'_, K, V>,
@@ -46,19 +45,33 @@ impl<K: Key, V: Value> Engine<K, V> {
     ) -> Result<Option<Box<Claims>>, Error<E>> {
         let (tier, coherence) = (visit.tier, &visit.tier.space.remote.coherence);
         let began = coherence.moment();
-        let (mut asked, mut bids) = (SmallVec::<[usize; 1]>::new(), Vec::new());
-        for (at, (want, errand)) in wants.iter().zip(&mut visit.errands).enumerate() {
-            if want.is_led() && errand.fault.is_some() {
-                bids.push(Bid { at, sight: None, keeps: None });
-            } else if want.is_led() {
-                self.list(tier, want.key, &errand.address);
-                errand.rings = coherence.bell(&errand.address.key).rings();
-                asked.push(at);
+        let (mut asked, mut bids, mut versions) = (Vec::new(), Vec::new(), Versions::default());
+        for (at, (want, errand)) in wants.iter_mut().zip(&mut visit.errands).enumerate() {
+            let missed = std::mem::take(&mut want.missed);
+            if let Missed::Failed(fault) = &missed {
+                errand.fault = Some(fault.clone());
+            }
+            if !want.is_led() {
+                continue;
+            }
+            self.list(tier, want.key, &errand.address);
+            errand.rings = coherence.bell(&errand.address.key).rings();
+            match missed {
+                _ if errand.fault.is_some() => bids.push(Bid { at, sight: None, keeps: None }),
+                Missed::Empty(lane, version) => {
+                    versions.assume(tier.space.lane_key(lane), version);
+                    bids.push(Bid { at, sight: Some(Sight::default()), keeps: None });
+                }
+                _ => {
+                    let names = &tier.space.remote.names;
+                    want.declared.iter().flatten().for_each(|tag| versions.want_tag(names, tag));
+                    asked.push(at);
+                }
             }
         }
 
-        let mut versions = Versions::default();
-        let sights = visit.look(wants, &asked, &mut versions).await;
+        let addresses: Vec<_> = asked.iter().map(|at| &visit.errands[*at].address).collect();
+        let sights = tier.space.look(&addresses, &mut versions).await;
         for (at, sight) in asked.into_iter().zip(sights) {
             match sight {
                 Ok(sight) => {
@@ -80,7 +93,6 @@ impl<K: Key, V: Value> Engine<K, V> {
     }
 
     /// Decides what to do about what a led key holds. Returns a bid if that is to load it.
-    #[inline]
     fn weigh<Q: Lookup<K> + ?Sized, E: Send + Sync + 'static>(
         &self,
         visit: &mut Visit<'_, K, V>,

@@ -1,14 +1,13 @@
 //! Reading entries' keys, and checking what they hold against the versions.
 
 use bytes::Bytes;
-use seawall_remote::{Condition, Fault, Request};
-use smallvec::SmallVec;
+use seawall_remote::{Condition, Fault, Key, Replies, Request};
 
 use super::format::names::Address;
 use super::format::record::{self, Body, Head, Id, Token};
 use super::lease::LEASE;
 use super::space::Space;
-use super::versions::{Requests, Versions, found};
+use super::versions::{Version, Versions, found};
 
 /// What an entry's key held.
 #[derive(Default)]
@@ -23,13 +22,13 @@ pub(super) struct Sight {
     pub now: u64,
 }
 
-pub(super) type Sights = SmallVec<[Result<Sight, Fault>; 1]>;
+pub(super) type Sights = Vec<Result<Sight, Fault>>;
 
 impl Sight {
     #[inline]
     pub fn new(raw: Option<Bytes>, address: &Address) -> Self {
         let parsed = raw.as_deref().and_then(record::parse);
-        match parsed.filter(|(head, _)| head.whole_key == address.whole) {
+        match parsed.filter(|(head, _)| address.is_whole(&head.whole_key)) {
             Some((head, payload_at)) => {
                 Self { raw, head: Some(head), payload_at, holds: false, now: 0 }
             }
@@ -64,6 +63,16 @@ impl Sight {
         Token::of(self.raw.as_ref()?).filter(|_| is_live).map(Token::id)
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.raw.is_none()
+    }
+
+    /// Whether it has a value that only a second look could show to be valid.
+    #[inline]
+    pub fn is_unproven(&self) -> bool {
+        !self.holds && self.head.as_ref().is_some_and(|head| head.body.is_some())
+    }
+
     pub fn unchanged(&self) -> Condition {
         record::unchanged(self.raw.as_ref())
     }
@@ -76,9 +85,8 @@ impl Sight {
 impl Space {
     /// Reads the keys with their `clear` versions and whatever else `versions` wants. It takes a
     /// second round trip for records with other tags, or that seem invalid.
-    #[inline]
     pub async fn look(&self, addresses: &[&Address], versions: &mut Versions) -> Sights {
-        let mut requests = Requests::with_capacity(addresses.len() + 1);
+        let mut requests = Vec::with_capacity(addresses.len() + 1);
         for address in addresses {
             versions.want(self.lane_key(self.lane(&address.key)));
             requests.push(Request::get(address.key.clone()));
@@ -99,21 +107,45 @@ impl Space {
             }));
         }
         if !is_settled {
-            Box::pin(self.look_again(&mut sights, versions)).await;
+            self.look_again(&mut sights, versions).await;
         }
         sights
     }
 
+    /// The start of a [`look`](Self::look) at one key, with none of its bookkeeping.
+    #[inline]
+    pub fn glimpse(&self, key: &Key, lane: u8) -> impl Future<Output = Replies> + use<'_> {
+        self.remote.ask([Request::get(key.clone()), Request::get(self.lane_key(lane).clone())])
+    }
+
+    /// What a glimpse saw. A value with tags, or of another lane, does not yet hold.
+    #[inline]
+    pub fn glimpsed(
+        &self,
+        address: &Address,
+        lane: u8,
+        mut replies: Replies,
+    ) -> Result<(Sight, Option<Version>), Fault> {
+        let mut last = || replies.pop().transpose().map(|reply| reply.and_then(found));
+        let clear = last()?.map(|bytes| Version::parse(&bytes));
+        let mut sight = Sight::new(last()?, address);
+        if let (Some(head), Some(clear)) = (&sight.head, clear) {
+            sight.holds = head.tags.is_empty() && head.clear == Some((lane, Id(clear.id)));
+        }
+        sight.now = self.remote.client.time(&address.key);
+        Ok((sight, clear))
+    }
+
     /// A version that was read beside its record may be older than the record, so only one that is
     /// read afterwards can condemn it.
-    async fn look_again(&self, sights: &mut Sights, versions: &mut Versions) {
+    pub async fn look_again(&self, sights: &mut [Result<Sight, Fault>], versions: &mut Versions) {
         let mut again = Versions::default();
         for sight in sights.iter().flatten().filter(|sight| !sight.holds) {
             sight.head.as_ref().inspect(|head| self.want_versions(head, &mut again));
         }
         versions.refresh(again);
         let began = tokio::time::Instant::now();
-        versions.fetch(&self.remote, Requests::new()).await;
+        versions.fetch(&self.remote, Vec::new()).await;
         for result in sights {
             let Ok(sight) = result else { continue };
             sight.now += began.elapsed().as_millis() as u64;

@@ -34,6 +34,7 @@ use self::coherence::Coherence;
 use self::format::names::Names;
 use self::format::notice::{Kind, Notice};
 use self::format::record::Token;
+pub(crate) use self::glance::Missed;
 pub(crate) use self::lease::DEAD_LEASE;
 pub(crate) use self::proof::Proof;
 use self::queue::Queue;

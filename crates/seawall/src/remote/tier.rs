@@ -25,6 +25,7 @@ use crate::engine::Engine;
 use crate::error::Error;
 use crate::fill::{Fill, Keep};
 use crate::freshness::{Freshness, Life, Standing};
+use crate::load::Load;
 use crate::stats::Stats;
 use crate::tags::{Carried, TagSet};
 
@@ -40,6 +41,8 @@ pub(crate) struct Tier<K, V> {
     shape: Shape,
     /// `None` if the cache has no local tier.
     directory: Option<Directory<K>>,
+    /// The load of every flight that only copies from here.
+    pub(super) copying: Arc<Load>,
     /// So that this instance's calls of `modify` do not fight each other.
     pub(super) turns: [Mutex<()>; 64],
 }
@@ -87,6 +90,7 @@ impl<K: Key, V: Value> Tier<K, V> {
     ) -> Self {
         let prefix = remote.names.prefix(name);
         Self {
+            copying: Load::new(&remote.coherence.tags, None, None, true),
             space: Arc::new(Space::new(remote, prefix, to_millis(freshness.longest()))),
             shape: Shape { version, codec: crc32fast::hash(coding.value.name().as_bytes()) },
             coding,

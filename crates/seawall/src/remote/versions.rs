@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use foldhash::HashMap;
+use futures_util::FutureExt;
+use futures_util::future::Either;
 use seawall_remote::{Condition, Fault, Key, Put, Replies, Reply, Request};
-use smallvec::SmallVec;
 
 use super::Remote;
 use super::format::names::Names;
@@ -14,8 +15,8 @@ use super::format::record::Id;
 
 /// Stored as these two numbers, little-endian.
 #[derive(Clone, Copy)]
-struct Version {
-    id: u64,
+pub(crate) struct Version {
+    pub id: u64,
     /// By its node's clock. Not every server can tell, or can lengthen a TTL without shortening it.
     expires: u64,
 }
@@ -23,20 +24,17 @@ struct Version {
 /// `Ok(None)` if the key is empty, or has yet to be fetched.
 type Known = Result<Option<Version>, Fault>;
 
-pub(super) type Requests = SmallVec<[Request; 2]>;
-
 /// The versions that one operation has fetched.
 #[derive(Default)]
 pub(super) struct Versions {
-    /// A plain hit needs one version, and so no map.
-    first: Option<(Key, Known)>,
-    rest: HashMap<Key, Known>,
-    wanted: SmallVec<[Key; 1]>,
+    known: HashMap<Key, Known>,
+    wanted: Vec<Key>,
 }
 
 impl Version {
     /// Any bytes are some version, so that junk under the key does no harm.
-    fn parse(bytes: &[u8]) -> Self {
+    #[inline]
+    pub(super) fn parse(bytes: &[u8]) -> Self {
         let number = |at: usize| bytes.get(at..).and_then(<[u8]>::first_chunk).copied();
         let [id, expires] = [0, 8].map(|at| number(at).map_or(u64::MAX, u64::from_le_bytes));
         Self { id, expires }
@@ -61,27 +59,15 @@ pub(super) fn server_ttl(millis: u64) -> Option<Duration> {
 }
 
 impl Versions {
-    #[inline]
-    fn known(&self, key: &Key) -> Option<&Known> {
-        match &self.first {
-            Some((first, known)) if first == key => Some(known),
-            _ => self.rest.get(key),
-        }
-    }
-
-    #[inline]
-    fn note(&mut self, key: Key, known: Known) {
-        match &self.first {
-            Some((first, _)) if *first != key => _ = self.rest.insert(key, known),
-            _ => self.first = Some((key, known)),
-        }
+    /// Takes a version as fetched.
+    pub fn assume(&mut self, key: &Key, version: Option<Version>) {
+        self.known.insert(key.clone(), Ok(version));
     }
 
     /// Has the next [`fetch`](Self::fetch) or [`create`](Self::create) include `key`, if it is new.
-    #[inline]
     pub fn want(&mut self, key: &Key) {
-        if self.known(key).is_none() {
-            self.note(key.clone(), Ok(None));
+        if !self.known.contains_key(key) {
+            self.assume(key, None);
             self.wanted.push(key.clone());
         }
     }
@@ -101,7 +87,7 @@ impl Versions {
     }
 
     pub fn has_tag(&self, names: &Names, tag: &str) -> bool {
-        self.known(&names.tag(tag)).is_some()
+        self.known.contains_key(&names.tag(tag))
     }
 
     pub fn has_wants(&self) -> bool {
@@ -111,7 +97,7 @@ impl Versions {
     /// `None` also if it was never fetched.
     #[inline]
     pub fn id(&self, key: &Key) -> Result<Option<Id>, Fault> {
-        Ok(self.known(key).cloned().transpose()?.flatten().map(|version| Id(version.id)))
+        Ok(self.known.get(key).cloned().transpose()?.flatten().map(|version| Id(version.id)))
     }
 
     pub fn of_tag(&self, names: &Names, tag: &str) -> Result<Option<Id>, Fault> {
@@ -120,14 +106,13 @@ impl Versions {
     }
 
     /// Reads the wanted versions in one round trip with `others`, whose replies it returns.
-    #[inline]
-    pub async fn fetch(&mut self, remote: &Remote, mut others: Requests) -> Replies {
+    pub async fn fetch(&mut self, remote: &Remote, mut others: Vec<Request>) -> Replies {
         let count = others.len();
         others.extend(self.wanted.iter().cloned().map(Request::get));
         let mut replies = remote.ask(others).await;
-        for (key, reply) in std::mem::take(&mut self.wanted).into_iter().zip(replies.drain(count..))
-        {
-            self.note(key, reply.map(|reply| found(reply).map(|bytes| Version::parse(&bytes))));
+        for (key, reply) in self.wanted.drain(..).zip(replies.drain(count..)) {
+            self.known
+                .insert(key, reply.map(|reply| found(reply).map(|bytes| Version::parse(&bytes))));
         }
         replies
     }
@@ -135,9 +120,9 @@ impl Versions {
     /// Makes each of the keys that `needs` wants hold a version, to last `needed` milliseconds.
     /// Returns whether that worked.
     pub async fn create(&mut self, remote: &Remote, needs: Self, needed: u64) -> bool {
-        let (mut made, mut requests) = (Vec::new(), Requests::new());
+        let (mut made, mut requests) = (Vec::new(), Vec::new());
         for key in needs.wanted {
-            if matches!(self.known(&key), None | Some(Ok(None))) {
+            if matches!(self.known.get(&key), None | Some(Ok(None))) {
                 let mut version = Version { id: remote.token().id().0, expires: 0 };
                 requests.push(version.write(remote, &key, needed, Condition::Missing));
                 made.push((key, version));
@@ -153,7 +138,7 @@ impl Versions {
                 }
             });
             has_worked &= known.is_ok();
-            self.note(key, known);
+            self.known.insert(key, known);
         }
         has_worked
     }
@@ -161,9 +146,8 @@ impl Versions {
     /// Has each version last `needed` milliseconds more. One that expires early only causes misses,
     /// so nothing waits for this.
     pub fn prolong(&mut self, remote: &Remote, needed: u64) {
-        let first = self.first.iter_mut().map(|(key, known)| (&*key, known));
-        let mut requests = Requests::new();
-        for (key, known) in first.chain(&mut self.rest) {
+        let mut requests = Vec::new();
+        for (key, known) in &mut self.known {
             if let Ok(Some(version)) = known
                 && version.expires < remote.client.time(key).saturating_add(needed)
             {
@@ -184,20 +168,25 @@ impl Remote {
     /// Sends requests whose replies will be believed. One fails if this instance has an
     /// invalidation of its key that the node has not confirmed.
     #[inline]
-    pub(super) async fn ask(&self, requests: Requests) -> Replies {
+    pub(super) fn ask<I: IntoIterator<Item = Request>>(
+        &self,
+        requests: I,
+    ) -> impl Future<Output = Replies> + use<'_, I> {
         let rewinds = self.queue.rewinds();
-        let mut replies = match self.queue.is_busy() {
-            true => Box::pin(self.ask_warily(requests)).await,
-            false => self.client.send(requests).replies().await,
+        let replies = match self.queue.is_busy() {
+            true => Either::Left(Box::pin(self.ask_warily(requests.into_iter().collect()))),
+            false => Either::Right(self.client.send(requests).replies()),
         };
-        // What is owed since the restart was not yet in doubt when these were sent.
-        if self.queue.rewinds() != rewinds {
-            replies.fill(Err(Fault::unavailable("a node restarted during the read")));
-        }
-        replies
+        replies.map(move |mut replies| {
+            // What is owed since the restart was not yet in doubt when these were sent.
+            if self.queue.rewinds() != rewinds {
+                replies.fill(Err(Fault::unavailable("a node restarted during the read")));
+            }
+            replies
+        })
     }
 
-    async fn ask_warily(&self, mut requests: Requests) -> Replies {
+    async fn ask_warily(&self, mut requests: Vec<Request>) -> Replies {
         let doubts = self.queue.doubts(&requests, self.deadline).await;
         let mut is_doubted = doubts.iter();
         requests.retain(|_| is_doubted.next() == Some(&false));

@@ -4,14 +4,11 @@ use std::time::Duration;
 
 use seawall_local::Lookup;
 use seawall_remote::Fault;
-use smallvec::SmallVec;
 use tokio::time::{Instant, timeout};
 
 use super::format::names::Address;
 use super::format::record::Id;
-use super::look::Sights;
 use super::tier::Tier;
-use super::versions::Versions;
 use crate::cache::{Key, Value};
 use crate::engine::Step;
 use crate::error::Error;
@@ -24,7 +21,7 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(100);
 pub(crate) struct Visit<'t, K, V> {
     pub(super) tier: &'t Tier<K, V>,
     /// One for each want.
-    pub(super) errands: SmallVec<[Errand; 1]>,
+    pub(super) errands: Vec<Errand>,
     /// Whether the loader can add tags.
     pub(super) learns: bool,
     /// Whether another instance has just written a key that this read was about to lease.
@@ -46,36 +43,17 @@ pub(super) struct Errand {
 }
 
 impl<'t, K: Key, V: Value> Visit<'t, K, V> {
-    #[inline]
     pub fn new<Q: Lookup<K> + ?Sized, E>(
         tier: &'t Tier<K, V>,
         wants: &[Want<'_, Q, K, V>],
         learns: bool,
     ) -> Result<Self, Error<E>> {
-        let mut errands = SmallVec::with_capacity(wants.len());
+        let mut errands = Vec::with_capacity(wants.len());
         for want in wants {
-            errands.push(Errand { address: tier.address(want.key)?, ..Errand::default() });
+            let address = if want.is_done() { Address::default() } else { tier.address(want.key)? };
+            errands.push(Errand { address, ..Errand::default() });
         }
         Ok(Self { tier, errands, learns, is_contested: false, following_since: None })
-    }
-
-    /// Reads the wants at `positions`, with the versions of their declared tags.
-    #[inline]
-    pub(super) async fn look<Q: ?Sized>(
-        &self,
-        wants: &mut [Want<'_, Q, K, V>],
-        positions: &[usize],
-        versions: &mut Versions,
-    ) -> Sights {
-        let space = &self.tier.space;
-        let mut addresses = SmallVec::<[&Address; 1]>::with_capacity(positions.len());
-        for &at in positions {
-            addresses.push(&self.errands[at].address);
-            for tag in wants[at].declared.iter().flatten() {
-                versions.want_tag(&space.remote.names, tag);
-            }
-        }
-        space.look(&addresses, versions).await
     }
 
     pub(super) fn followed_for(&self) -> Duration {

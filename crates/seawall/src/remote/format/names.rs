@@ -20,6 +20,15 @@ pub struct Address {
     pub whole: Vec<u8>,
 }
 
+impl Address {
+    /// Whether a record's `whole_key` is this one's.
+    #[inline]
+    pub fn is_whole(&self, whole_key: &[u8]) -> bool {
+        // `memcmp` is very slow on two empty vectors, whose pointers lead to no page.
+        self.whole.len() == whole_key.len() && (whole_key.is_empty() || self.whole == whole_key)
+    }
+}
+
 /// The keys of one namespace.
 pub struct Names {
     /// With its colon.
