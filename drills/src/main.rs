@@ -42,6 +42,9 @@ struct Options {
     /// Only these faults, in the drill of faults
     #[arg(long, value_delimiter = ',')]
     faults: Vec<Fault>,
+    /// List the peers' misses too, each with an instance
+    #[arg(long)]
+    explain: bool,
     /// Be a worker with the first subject, on this URL
     #[arg(long, hide = true, requires = "subjects")]
     worker: Option<String>,

@@ -132,8 +132,11 @@ impl<'o> Report<'o> {
                 None => text,
                 Some(Target::Time) if self.options.quick => text,
                 Some(_) => {
+                    let miss = format!("{title}: {label}: {column}: {text}{clue}");
                     if !case.is_peer() {
-                        self.misses.push(format!("{title}: {label}: {column}: {text}{clue}"));
+                        self.misses.push(miss);
+                    } else if self.options.explain {
+                        eprintln!("{miss}");
                     }
                     format!("**{text}**")
                 }

@@ -58,7 +58,7 @@ pub const ATTACHED_HITS: Part = Part {
     ],
     keys_per_read: 1,
     // Long enough for heartbeats and revalidation to fall within turns.
-    turn_ms: 250,
+    turn_ms: 200,
 };
 
 pub const REDIS_HITS: Part = Part {

@@ -63,7 +63,7 @@ impl<const CALL: u8> Ours<CALL> {
         let builder = wall.cache(format!("news{number}")).ttl(TTL);
         let cache: Cache<String, Article> = match tiers {
             Tiers::Roomy => builder.capacity(2 * articles.keys.len()).build()?,
-            Tiers::Tiny => builder.capacity(4).build()?,
+            Tiers::Tiny => builder.capacity(1).build()?,
             Tiers::RemoteOnly => builder.remote_only().build()?,
         };
         for (nth, keys) in articles.keys.chunks(100).enumerate() {

@@ -1,5 +1,6 @@
 //! The time that `invalidate_tag` takes, on ten entries and on very many.
 
+use std::cell::LazyCell;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
@@ -23,17 +24,19 @@ pub struct Options {
     /// Each stores all the entries again. The median counts
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u16).range(1..))]
     rounds: u16,
+    /// Use memcached instead of Redis
+    #[arg(long)]
+    memcached: bool,
 }
 
 pub fn compare(options: &Options) -> Result<()> {
-    let (redis, memcached) = (Redis::start(), roomy_memcached());
-    let mut rows = Vec::new();
-    for (name, url) in [("Redis", redis.url()), ("memcached", memcached.url())] {
-        let [few, many] = runtime(1)?.block_on(measure(&url, options))?;
-        let micros = [few, many].map(|time| time.as_micros().to_string());
-        let ratio = format!("{:.2}×", many.div_duration_f64(few));
-        rows.push(row(name, micros.into_iter().chain([ratio])));
-    }
+    let (redis, memcached) = (LazyCell::new(Redis::start), LazyCell::new(roomy_memcached));
+    let (name, url) =
+        if options.memcached { ("memcached", memcached.url()) } else { ("Redis", redis.url()) };
+    let [few, many] = runtime(1)?.block_on(measure(&url, options))?;
+    let micros = [few, many].map(|time| time.as_micros().to_string());
+    let ratio = format!("{:.2}×", many.div_duration_f64(few));
+    let rows = [row(name, micros.into_iter().chain([ratio]))];
     let sizes = [FEW, options.entries].map(|entries| format!("{} entries", short(entries)));
     let header = row("µs", sizes.into_iter().chain(["ratio".into()]));
     table::print("Invalidating a tag, with the entries in both tiers", header, &rows);

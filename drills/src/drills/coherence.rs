@@ -1,5 +1,6 @@
 //! One worker polls a value that it holds, while another invalidates it.
 
+use std::thread::sleep;
 use std::time::Duration;
 
 use crate::clock::{ms, now};
@@ -11,7 +12,15 @@ use crate::wire::{Change, Key, Order, Outcome, Watched};
 
 const P99_WITH_A_CHANNEL: Duration = ms(5);
 /// How long a watcher goes on.
-const PATIENCE: Duration = ms(2500);
+const PATIENCE: Duration = ms(3000);
+
+#[derive(Clone, Copy)]
+struct Pace {
+    /// Between the watcher's reads.
+    pause: Duration,
+    /// The invalidation comes at a random time up to this long after the watch begins.
+    spread: Duration,
+}
 
 /// Times from the invalidation's return to the start of a read.
 #[derive(Debug)]
@@ -34,27 +43,32 @@ pub fn compare(report: &mut Report) {
             (false, false) if !case.is_peer() => (100, 2, ms(5)),
             (false, _) => (24, 1, ms(5)),
         };
+        // Workers that poll do so in cycles, and invalidations should fall on every phase. A cut
+        // is hardest on those that come straight after it.
+        let spread = if case.listens() || case.cut.is_some() { Duration::ZERO } else { ms(500) };
+        let pace = Pace { pause, spread };
         let rig = case.start();
         let (crew, keys) = (&rig.crew, lanes * each);
         crew.read(0..keys);
         rig.cut();
         let lane = |lane| {
             let keys = lane * each..(lane + 1) * each;
-            Vec::from_iter(keys.map(|key| trial(crew, key, Change::suiting(key), pause)))
+            Vec::from_iter(keys.map(|key| trial(crew, key, Change::suiting(key), pace)))
         };
         let mut lags = Vec::from_iter(in_parallel(0..lanes, lane).into_iter().flatten());
         // Last and alone, since it reaches every key.
-        lags.push(trial(crew, keys, Change::Clear, pause));
+        lags.push(trial(crew, keys, Change::Clear, pace));
         judge(case, &lags)
     });
 }
 
-fn trial(crew: &Crew, key: Key, change: Change, pause: Duration) -> Lag {
+fn trial(crew: &Crew, key: Key, change: Change, Pace { pause, spread }: Pace) -> Lag {
     let (writer, watcher) = (crew.worker(key / 4), crew.worker(key / 4 + 1 + key / 16 % 3));
     watcher.read([key]).wait();
     let watch = watcher.order(Order::Watch { key, pause, patience: PATIENCE });
     // Gives the watch time to begin. A trial in which it had not is not `telling`.
     watcher.settled();
+    sleep(spread.mul_f64(fastrand::f64()));
     let written = writer.write(key, change).wait();
     let Watched { last_old, first_new } = watch.wait();
     let applied = written.outcome == Outcome::Applied;

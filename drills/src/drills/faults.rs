@@ -60,7 +60,7 @@ pub fn compare(report: &mut Report) {
             run: Box::new(move || script(case)),
         }));
     }
-    report.table("Faults under traffic", trials, 3);
+    report.table("Faults under traffic", trials, if options.quick { 2 } else { 3 });
 }
 
 fn on_redis(case: Case, script: fn(&mut Ordeal, &Redis)) -> Finding {

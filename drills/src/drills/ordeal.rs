@@ -99,6 +99,8 @@ pub fn run(case: Case, url: &str, script: impl FnOnce(&mut Ordeal)) -> Finding {
     history.reads.extend(crew.read(invalidated.chain(HOT)));
 
     let (wait, slowest) = history.longest_extra_wait(&crew.origin, &surge);
+    let mut loads = crew.origin.loads(slowest.key);
+    loads.retain(|load| load.start < slowest.ended);
     let peak = crew.origin.peak();
     let prompt = wait <= DEADLINE + case.backend.allowance();
     let recovered = recovery.map_or("never".into(), millis);
@@ -106,12 +108,9 @@ pub fn run(case: Case, url: &str, script: impl FnOnce(&mut Ordeal)) -> Finding {
         .show("reads", history.reads.len())
         .none("failed reads", failed_reads(&history.reads))
         .check("longest extra wait, ms", millis(wait), Target::Time, prompt)
-        .clue(Some((
-            slowest,
-            crew.origin.loads(slowest.key).iter().find(|load| load.end > slowest.began),
-        )))
+        .clue(Some((slowest, &loads[loads.len().saturating_sub(2)..])))
         .check("most loads at once", peak, Target::Safety, peak <= BULKHEAD)
         .none("failed invalidations", history.failed_writes())
         .none("old values read", history.old_reads())
-        .check("recovered after, ms", recovered, Target::Safety, recovery.is_some())
+        .check("recovered after, ms", recovered, Target::Count, recovery.is_some())
 }
