@@ -16,9 +16,11 @@ use crate::wire::{Change, Key};
 pub const HOT: Range<Key> = 0..200;
 /// From here on, keys are read once by each worker in turn: a miss, and then three remote hits.
 const PASSING: Key = 1_000_000;
-const TICKS_BETWEEN_TURNS: u64 = 100;
+/// A second, after which memcached may have spilt the entry to disk.
+const TICKS_BETWEEN_TURNS: u64 = 1000 / TICK.as_millis() as u64;
 
-const TICK: Duration = ms(10);
+/// A debug build gets a quarter of the traffic, or it would saturate a small machine by itself.
+const TICK: Duration = ms(if cfg!(debug_assertions) { 40 } else { 10 });
 
 /// Each second: 1,600 reads, whether or not earlier ones have ended, and up to 100 writes.
 pub fn during<T>(crew: &Crew, work: impl FnOnce() -> T) -> (History, T) {

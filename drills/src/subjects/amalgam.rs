@@ -18,7 +18,8 @@ pub struct Amalgam(amalgam::Cache<Option<Row>>);
 impl Amalgam {
     /// `strict` is its documented choice of fenced fills over availability.
     pub async fn connect(url: &str, strict: bool) -> anyhow::Result<Self> {
-        // By default it would wait two seconds for a frozen server, and has no breaker.
+        // By default it has no breaker, and each caller of a key waits two seconds in turn for a
+        // dead server. With either timeout, a read fails when the locker's passes.
         let (io, rest) = (RedisIoOptions::new(DEADLINE, DEADLINE)?, Duration::from_secs(1));
         let remote = RedisDistributedCache::connect_with_options(url, io, <_>::default()).await?;
         let locker = RedisDistributedLocker::connect_with_options(url, io).await?;
