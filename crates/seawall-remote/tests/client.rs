@@ -139,7 +139,7 @@ impl Connection for Scripted {
 }
 
 async fn get(client: &Client) -> Result<Reply, Fault> {
-    client.send([Request::get("key".into())]).replies().await.remove(0)
+    client.send([Request::get("key".into())]).await.remove(0)
 }
 
 fn from(node: &'static str) -> Result<Reply, Fault> {

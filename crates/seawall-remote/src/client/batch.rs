@@ -1,9 +1,8 @@
 //! Requests from many callers that go to a node together, and the place where they wait.
 
-use std::future::poll_fn;
 use std::hash::BuildHasher;
 use std::sync::Arc;
-use std::task::{Poll, Waker};
+use std::task::{Context, Poll, Waker};
 
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
@@ -11,11 +10,9 @@ use hashbrown::hash_table::Entry;
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 
+use super::Replies;
 use crate::fault::Fault;
 use crate::request::{Action, Reply, Request};
-
-/// Small enough that the server answers one batch while the client builds the next.
-const MOST_REQUESTS: usize = 128;
 
 /// Dropping it unanswered fails its requests.
 pub(super) struct Batch {
@@ -55,10 +52,6 @@ impl Batch {
             hasher: RandomState::default(),
             outcome: None,
         }
-    }
-
-    pub fn is_full(&self) -> bool {
-        self.requests.len() >= MOST_REQUESTS
     }
 
     #[inline]
@@ -112,32 +105,48 @@ impl Slot {
         Self { outcome: Arc::new(Mutex::new(outcome)), at: 0 }
     }
 
-    /// Await it once.
-    #[inline]
-    pub fn reply(&self) -> impl Future<Output = Result<Reply, Fault>> {
-        poll_fn(|context| {
-            let Outcome { waiting, replies, readers, .. } = &mut *self.outcome.lock();
-            match replies {
-                None => {
-                    if !waiting.last().is_some_and(|waker| waker.will_wake(context.waker())) {
-                        waiting.push(context.waker().clone());
-                    }
-                    Poll::Pending
-                }
-                Some(Err(fault)) => Poll::Ready(Err(fault.clone())),
-                Some(Ok(replies)) => {
-                    readers[self.at] -= 1;
-                    Poll::Ready(match readers[self.at] {
-                        0 => std::mem::replace(&mut replies[self.at], Ok(Reply::Done)),
-                        _ => replies[self.at].clone(),
-                    })
-                }
-            }
-        })
-    }
-
     /// The request, if its reply was [`Fault::Moved`].
     pub fn request(&self) -> Option<Request> {
         self.outcome.lock().requests.get(self.at).cloned()
     }
+}
+
+impl Outcome {
+    #[inline]
+    fn take(&mut self, at: usize) -> Result<Reply, Fault> {
+        let replies = self.replies.as_mut().expect("the batch has been answered");
+        let reply = &mut replies.as_mut().map_err(|fault| fault.clone())?[at];
+        self.readers[at] -= 1;
+        if self.readers[at] == 0 {
+            std::mem::replace(reply, Ok(Reply::Done))
+        } else {
+            reply.clone()
+        }
+    }
+}
+
+/// The slots' replies, once all have them. `answered` counts those that are known to.
+#[inline]
+pub(super) fn poll_replies(
+    slots: &[Slot],
+    answered: &mut usize,
+    context: &mut Context<'_>,
+) -> Poll<Replies> {
+    let same_batch = |one: &Slot, next: &Slot| Arc::ptr_eq(&one.outcome, &next.outcome);
+    for slots in slots[*answered..].chunk_by(same_batch) {
+        let Outcome { waiting, replies, .. } = &mut *slots[0].outcome.lock();
+        if replies.is_none() {
+            if !waiting.last().is_some_and(|waker| waker.will_wake(context.waker())) {
+                waiting.push(context.waker().clone());
+            }
+            return Poll::Pending;
+        }
+        *answered += slots.len();
+    }
+    let mut replies = Replies::with_capacity(slots.len());
+    for slots in slots.chunk_by(same_batch) {
+        let mut outcome = slots[0].outcome.lock();
+        slots.iter().for_each(|slot| replies.push(outcome.take(slot.at)));
+    }
+    Poll::Ready(replies)
 }

@@ -1,5 +1,6 @@
 //! Sends a node's batches, each under the deadline.
 
+use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
@@ -31,24 +32,34 @@ pub(super) struct Dispatcher(pub Arc<Node>);
 impl Dispatcher {
     pub async fn run(self, deadline: Duration) {
         let node = &*self.0;
-        let (mut flying, mut unanswered) = (FuturesUnordered::new(), 0);
+        let (mut flying, mut landed) = (FuturesUnordered::new(), VecDeque::new());
+        let mut unanswered = 0;
         poll_fn(|context| {
-            loop {
-                let mut queue = node.queue.lock();
-                while unanswered < WINDOW
-                    && let Some(batch) = queue.batches.pop_front()
-                {
-                    queue.usual = batch.requests.len();
-                    unanswered += queue.usual;
-                    flying.push(deliver(node, batch, deadline));
-                }
-                queue.dispatcher = Some(context.waker().clone());
-                drop(queue);
-                match flying.poll_next_unpin(context) {
-                    Poll::Ready(Some(answered)) => unanswered -= answered,
-                    _ => return Poll::Pending,
+            let mut queue = node.queue.lock();
+            while unanswered < WINDOW
+                && let Some(batch) = queue.batches.pop_front()
+            {
+                queue.usual = batch.requests.len();
+                unanswered += queue.usual;
+                queue.busiest = unanswered.max(queue.busiest - queue.busiest / 16);
+                flying.push(deliver(node, batch, deadline));
+            }
+            queue.dispatcher = Some(context.waker().clone());
+            let is_held_back = !queue.batches.is_empty();
+            drop(queue);
+            while let Poll::Ready(Some(delivered)) = flying.poll_next_unpin(context) {
+                landed.push_back(delivered);
+            }
+            // One batch's callers at a time, so that their next requests keep the server busy while
+            // the others take their replies. All at once, the two sides would only take turns.
+            if let Some((mut batch, replies)) = landed.pop_front() {
+                unanswered -= batch.requests.len();
+                batch.answer(replies);
+                if is_held_back || !landed.is_empty() {
+                    context.waker().wake_by_ref();
                 }
             }
+            Poll::Pending
         })
         .await
     }
@@ -67,8 +78,9 @@ impl Drop for Dispatcher {
     }
 }
 
-/// Returns how many requests the batch had.
-async fn deliver(node: &Node, mut batch: Batch, deadline: Duration) -> usize {
+type Answers = Result<Vec<Result<Reply, Fault>>, Fault>;
+
+async fn deliver(node: &Node, batch: Batch, deadline: Duration) -> (Batch, Answers) {
     let due = Instant::now() + deadline;
     let mut replies = exchange(node, &batch.requests, due).await;
     // The usual cause is a connection that the server closed while it was idle.
@@ -80,9 +92,7 @@ async fn deliver(node: &Node, mut batch: Batch, deadline: Duration) -> usize {
         node.set(Link::Down(fault.clone()));
         Err(fault)
     });
-    let count = batch.requests.len();
-    batch.answer(replies);
-    count
+    (batch, replies)
 }
 
 /// A conditional write that had been applied would report that it was not.
@@ -91,11 +101,7 @@ fn can_repeat(request: &Request) -> bool {
 }
 
 /// `None` if the node did not answer in time.
-async fn exchange(
-    node: &Node,
-    requests: &[Request],
-    due: Instant,
-) -> Option<Result<Vec<Result<Reply, Fault>>, Fault>> {
+async fn exchange(node: &Node, requests: &[Request], due: Instant) -> Option<Answers> {
     let connection = match timeout_at(due, node.connection()).await.ok()? {
         Ok(connection) => connection,
         Err(fault) => return Some(Err(fault)),

@@ -44,7 +44,7 @@ async fn watch(
     connection: Arc<dyn Connection>,
     run: &mut Option<u64>,
 ) -> Fault {
-    let (mut recovered, mut relapses) = (None::<Instant>, 0);
+    let mut relapses = 0;
     loop {
         let sent = Instant::now();
         let status = match probe(shared, node, &*connection).await {
@@ -59,13 +59,14 @@ async fn watch(
             shared.observer.restarted();
         }
         if node.fault().is_some() {
-            recovered = Some(Instant::now());
+            *node.recovered.lock() = Some(Instant::now());
         }
         node.set(Link::Up(connection.clone()));
 
         let trouble = node.link.wait(|link| (!matches!(link, Link::Up(_))).then_some(()));
         let _either_way = timeout(shared.timing.heartbeat, trouble).await;
         if node.fault().is_some() {
+            let recovered = *node.recovered.lock();
             relapses = recovered.filter(|at| at.elapsed() < PROBATION).map_or(0, |_| relapses + 1);
             sleep(SHORTEST_REST * ((1 << relapses.min(4)) - 1)).await;
         }

@@ -6,6 +6,7 @@ mod dispatch;
 mod hearing;
 mod link;
 mod node;
+mod pending;
 mod survey;
 
 use std::fmt;
@@ -14,24 +15,21 @@ use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
-use smallvec::SmallVec;
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, timeout};
 
-use self::batch::{Slot, Slots};
+use self::batch::Slot;
 pub use self::hearing::{Hearing, Observer};
 use self::node::Node;
+pub use self::pending::{Pending, Replies};
 use self::survey::Map;
 use crate::fault::Fault;
-use crate::request::{Reply, Request};
+use crate::request::Request;
 use crate::store::{Connection, Store};
 
 /// How long connecting, a probe or a look at the layout may take before it is given up. No request
 /// waits for these past its own deadline.
 const PATIENCE: Duration = Duration::from_secs(2);
-
-/// A result for each request, in order.
-pub type Replies = SmallVec<[Result<Reply, Fault>; 2]>;
 
 /// The timing of a [`Client`].
 #[derive(Clone, Copy, Debug)]
@@ -68,13 +66,6 @@ pub struct NodeStatus {
     pub name: String,
     /// Why its breaker is open, if it is.
     pub fault: Option<Fault>,
-}
-
-/// Requests on their way. They are sent whether or not anyone waits for the replies.
-#[must_use]
-pub struct Pending<'c> {
-    client: &'c Client,
-    slots: Slots,
 }
 
 impl Client {
@@ -124,7 +115,7 @@ impl Client {
             },
             Err(fault) => requests.into_iter().map(|_| Slot::failed(fault.clone())).collect(),
         };
-        Pending { client: self, slots }
+        Pending::new(&self.shared, slots)
     }
 
     /// The first of `candidates` that lives on the same node as `key`.
@@ -163,13 +154,10 @@ impl Client {
         Result::as_ref(&self.shared.map.load()).is_ok_and(|map| map.node(key).fault().is_none())
     }
 
-    /// Waits until the breaker of `key`'s node is closed, or the key has another node.
-    pub async fn recovery(&self, key: &[u8]) {
-        let node = Result::as_ref(&self.shared.map.load()).ok().map(|map| map.node(key).clone());
-        match node {
-            Some(node) => node.recovery().await,
-            None => tokio::time::sleep(self.shared.timing.heartbeat).await,
-        }
+    /// How long ago the breaker of `key`'s node closed, if it has ever been open.
+    pub fn recovered_for(&self, key: &[u8]) -> Option<Duration> {
+        let recovered = *Result::as_ref(&self.shared.map.load()).ok()?.node(key).recovered.lock();
+        recovered.map(|at| at.elapsed())
     }
 
     /// A new connection to each node, for [listing keys](Connection::keys).
@@ -179,43 +167,6 @@ impl Client {
             self.shared.patiently(&node.name, self.shared.store.connect(&node.name, None)).await
         };
         futures_util::future::try_join_all(nodes.into_iter().map(connect)).await
-    }
-
-    /// Sends on, once, the requests that a node passed to another.
-    #[cold]
-    async fn redirect(&self, slots: &[Slot], replies: &mut Replies) {
-        let mut resent = Vec::new();
-        if let Ok(map) = &**self.shared.map.load() {
-            for (at, (slot, reply)) in slots.iter().zip(&*replies).enumerate() {
-                if let Err(Fault::Moved(to)) = reply
-                    && let Some(node) = map.nodes.iter().find(|node| *node.name == **to)
-                    && let Some(request) = slot.request()
-                {
-                    resent.push((
-                        at,
-                        node.enqueue([Request { redirected: true, ..request }]).remove(0),
-                    ));
-                }
-            }
-        }
-        for (at, slot) in resent {
-            replies[at] = slot.reply().await;
-        }
-    }
-}
-
-impl Pending<'_> {
-    /// Waits for the replies. A node that fails costs this at most one deadline.
-    #[inline]
-    pub async fn replies(self) -> Replies {
-        let mut replies = Replies::with_capacity(self.slots.len());
-        for slot in &self.slots {
-            replies.push(slot.reply().await);
-        }
-        if replies.iter().any(|reply| matches!(reply, Err(Fault::Moved(_)))) {
-            Box::pin(self.client.redirect(&self.slots, &mut replies)).await;
-        }
-        replies
     }
 }
 
@@ -259,11 +210,5 @@ impl Drop for Task {
 impl fmt::Debug for Client {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Client").field(&self.status()).finish()
-    }
-}
-
-impl fmt::Debug for Pending<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Pending").field("requests", &self.slots.len()).finish()
     }
 }

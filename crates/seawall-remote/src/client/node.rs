@@ -15,8 +15,11 @@ use crate::request::Request;
 use crate::signal::Signal;
 use crate::store::Connection;
 
-/// Over a million requests. Beyond it they are refused.
-const MOST_BATCHES: usize = 8192;
+/// The limits on a batch's room. A write to the socket costs as much as ten requests.
+const SMALLEST_BATCH: usize = 32;
+const LARGEST_BATCH: usize = 256;
+/// A million requests or more. Beyond it they are refused.
+const MOST_BATCHES: usize = 32_768;
 
 pub(super) struct Node {
     pub name: String,
@@ -24,6 +27,8 @@ pub(super) struct Node {
     pub link: Signal<Link>,
     /// The send time of its subscription's last answered heartbeat. `None` before the first try.
     pub heard: Signal<Option<Result<Instant, Fault>>>,
+    /// When its breaker last closed.
+    pub recovered: Mutex<Option<Instant>>,
     /// What its clock showed when the client started, in microseconds.
     started: AtomicU64,
 }
@@ -32,8 +37,9 @@ pub(super) struct Node {
 pub(super) struct Queue {
     pub batches: VecDeque<Batch>,
     pub dispatcher: Option<Waker>,
-    /// The size of the last batch.
+    /// The size of the last batch, and the most requests that were lately unanswered at once.
     pub usual: usize,
+    pub busiest: usize,
     pub closed: bool,
 }
 
@@ -51,7 +57,9 @@ pub(super) enum Link {
 impl Queue {
     #[inline]
     fn open_batch(&mut self) -> Result<&mut Batch, &'static str> {
-        if self.batches.back().is_none_or(Batch::is_full) {
+        // Half of the load, so that the server answers one batch while the callers of another run.
+        let room = (self.busiest / 2 + 2).clamp(SMALLEST_BATCH, LARGEST_BATCH);
+        if self.batches.back().is_none_or(|batch| batch.requests.len() >= room) {
             if self.batches.len() >= MOST_BATCHES {
                 return Err("has too many requests");
             }
@@ -68,6 +76,7 @@ impl Node {
             queue: Mutex::default(),
             link: Signal::default(),
             heard: Signal::default(),
+            recovered: Mutex::default(),
             started: AtomicU64::new(0),
         }
     }
@@ -119,11 +128,6 @@ impl Node {
 
     pub fn fault(&self) -> Option<Fault> {
         self.link.get(|link| if let Link::Down(fault) = link { Some(fault.clone()) } else { None })
-    }
-
-    pub async fn recovery(&self) {
-        let is_over = |link: &Link| matches!(link, Link::Up(_)) || self.queue.lock().closed;
-        self.link.wait(|link| is_over(link).then_some(())).await;
     }
 
     /// Waits until both connections have been tried. Returns what went wrong.

@@ -91,7 +91,11 @@ impl<K: Key, V: Value> Engine<K, V> {
     /// Ends a flight with an `Error`, and leaves the origin alone for a while if the key still
     /// has something to serve.
     pub fn fail(&self, lead: Lead<'_, K, V>, error: Arc<dyn Any + Send + Sync>) {
-        self.call_off(lead, Outcome::Failed(error), |tally| tally.failures += 1, back_off);
+        self.fail_with(lead, Outcome::Failed(error));
+    }
+
+    pub fn fail_with(&self, lead: Lead<'_, K, V>, outcome: Outcome<V>) {
+        self.call_off(lead, outcome, |tally| tally.failures += 1, back_off);
     }
 
     /// Ends a refresh that another instance is already making.

@@ -13,6 +13,7 @@ use crate::cache::{Key, Value};
 use crate::engine::{Engine, Landing, Step};
 use crate::error::Error;
 use crate::flights::Need;
+use crate::gate::Outcome;
 use crate::load::Load;
 use crate::origin::{Pass, Turn};
 use crate::remote::{Claims, Tier};
@@ -104,7 +105,11 @@ impl<K: Key, V: Value> Engine<K, V> {
                 if let Some((tier, claims)) = remote {
                     Box::pin(self.release(tier, claims, wants, &error, load.stamp)).await;
                 }
-                self.fail_all(wants, error)?;
+                if matches!(error, Error::Overloaded) && !needed {
+                    self.skip_refresh(wants);
+                } else {
+                    self.fail_all(wants, error)?;
+                }
             }
         }
         Ok(true)
@@ -130,6 +135,17 @@ impl<K: Key, V: Value> Engine<K, V> {
             let count = |tally: &mut Tally| tally.loads += 1;
             let (answer, _) = self.deliver(want.take_lead(), Source::Origin, count, |_| fill);
             want.step = Step::Done(answer);
+        }
+    }
+
+    /// Ends a refresh that found the bulkhead full. Whoever has nothing to serve after all, since
+    /// the entry has gone meanwhile, begins again and queues.
+    #[cold]
+    fn skip_refresh<Q: Lookup<K> + ?Sized>(&self, wants: &mut [Want<'_, Q, K, V>]) {
+        for want in wants.iter_mut().filter(|want| want.is_led()) {
+            self.fail_with(want.take_lead(), Outcome::Abandoned);
+            want.step =
+                self.spare(want.key, want.declared.as_deref()).map_or(Step::Begin, Step::Done);
         }
     }
 

@@ -123,7 +123,7 @@ impl Claims {
                 .remote
                 .client
                 .send(Vec::from_iter(list.iter_mut().filter_map(Claim::lease).map(renew)));
-            for (reply, claim) in renewals.replies().await.into_iter().zip(leased(list)) {
+            for (reply, claim) in renewals.await.into_iter().zip(leased(list)) {
                 if let Ok(Reply::Found(_)) = reply {
                     claim.forget_lease(Hold::Lost);
                 }
@@ -152,7 +152,7 @@ impl Claims {
             let writes = space.remote.client.send(requests);
             versions.fetch(&space.remote, Vec::new()).await;
             versions.prolong(&space.remote, Self::needed(longest));
-            let replies = writes.replies().await.into_iter().zip(tokens);
+            let replies = writes.await.into_iter().zip(tokens);
             for ((reply, token), claim) in replies.zip(leased(&mut self.list)) {
                 note_ended(space, claim, reply, token, &versions);
             }

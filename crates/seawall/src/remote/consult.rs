@@ -221,7 +221,7 @@ impl<K: Key, V: Value> Engine<K, V> {
         if claims.has_leases() {
             claims.read_versions(hints).await;
         }
-        let mut replies = leases.replies().await.into_iter();
+        let mut replies = leases.await.into_iter();
         let mut positions = bids.iter().map(|bid| bid.at);
         claims.list.retain_mut(|claim| {
             let (at, reply) = (positions.next(), claim.lease().and_then(|_| replies.next()));

@@ -1,17 +1,18 @@
 //! A plain hit in the remote tier. It takes no lease and joins no flight, and is to `consult.rs`
 //! what a plain local hit is to `Engine::read`.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::Ordering::Relaxed;
 
-use futures_util::future::try_join_all;
+use futures_util::future::join_all;
 use seawall_local::Lookup;
-use seawall_remote::Fault;
+use seawall_remote::{Fault, Reply, Request};
 
 use super::coherence::Moment;
 use super::format::names::Address;
 use super::look::Sight;
 use super::tier::Tier;
-use super::versions::{Version, Versions};
+use super::versions::{Known, Version, Versions, found};
 use crate::answer::{Answer, Source};
 use crate::cache::{Key, Value};
 use crate::engine::{Engine, Step};
@@ -38,15 +39,18 @@ struct Glance<'e, K, V> {
     tier: &'e Tier<K, V>,
     accept: Accept,
     address: Address,
+    lane: u8,
     stamp: u64,
     checked: Moment,
     /// The right to keep what is found.
     lead: Option<Lead<'e, K, V>>,
+    /// What a first look saw, if that was not enough.
+    first: Option<Box<Sight>>,
 }
 
 impl<K: Key, V: Value> Engine<K, V> {
-    /// Answers the want if the remote tier has a value that it would `accept`. For a read that
-    /// can load, it does nothing where `consult` would do as well.
+    /// Answers the want if the remote tier has a value that it would `accept`. Hundreds of these
+    /// may be waiting at once, so nothing large lives across an await.
     #[inline]
     pub async fn glance<Q: Lookup<K> + ?Sized, E>(
         &self,
@@ -54,35 +58,19 @@ impl<K: Key, V: Value> Engine<K, V> {
         want: &mut Want<'_, Q, K, V>,
         accept: Accept,
     ) -> Result<(), Error<E>> {
-        let is_get = matches!(accept, Accept::Fresh);
-        let is_left = |tags: &Vec<String>| tier.has_local() && !is_get || tags.len() > MOST_TAGS;
-        if want.declared.as_ref().is_some_and(is_left) {
-            return Ok(());
-        }
-        let (address, stamp) = (tier.address(want.key)?, self.tags().sequence());
-        let lead =
-            tier.has_local().then(|| self.start_copy(tier, want.key, &address, is_get)).flatten();
-        if tier.has_local() && lead.is_none() && !is_get {
-            return Ok(());
-        }
-        let (space, checked) = (&*tier.space, tier.space.remote.coherence.moment());
-        let mut glance = Glance { engine: self, tier, accept, address, stamp, checked, lead };
-
-        // Hundreds of these may be waiting at once, so nothing large lives across an await.
-        let mut unproven = None;
+        let Some(mut glance) = self.begin_glance(tier, want, accept)? else { return Ok(()) };
         if want.declared.is_none() {
-            let lane = space.lane(&glance.address.key);
-            let replies = space.glimpse(&glance.address.key, lane).await;
-            match space.glimpsed(&glance.address, lane, replies) {
-                Ok((sight, clear)) if sight.is_empty() => want.missed = Missed::Empty(lane, clear),
-                Ok((sight, _)) if sight.is_unproven() => unproven = Some(Box::new(sight)),
-                Ok((ref sight, _)) => glance.end(want, Ok(sight)),
-                Err(fault) => glance.end(want, Err(&fault)),
+            let (entry, clear) = (&glance.address.key, tier.space.lane_key(glance.lane));
+            let asking =
+                tier.space.remote.ask([Request::get(entry.clone()), Request::get(clear.clone())]);
+            let mut replies = asking.await.into_iter();
+            if let (Some(entry), Some(clear)) = (replies.next(), replies.next())
+                && glance.end_plainly(want, entry, &Version::read(clear))
+            {
+                return Ok(());
             }
         }
-        if want.declared.is_some() || unproven.is_some() {
-            Box::pin(glance.with_tags(want, unproven)).await;
-        }
+        Box::pin(glance.end_with_tags(want)).await;
         Ok(())
     }
 
@@ -93,11 +81,64 @@ impl<K: Key, V: Value> Engine<K, V> {
         wants: &mut [Want<'_, Q, K, V>],
         accept: Accept,
     ) -> Result<(), Error<E>> {
-        let mut glances = Vec::with_capacity(wants.len());
+        let (mut plain, mut tagged) = (Vec::with_capacity(wants.len()), Vec::new());
         for want in wants {
-            glances.push(self.glance(tier, want, accept));
+            if let Some(glance) = self.begin_glance(tier, want, accept)? {
+                if want.declared.is_none() { &mut plain } else { &mut tagged }.push((glance, want));
+            }
         }
-        try_join_all(glances).await.map(drop)
+        let lanes = BTreeSet::from_iter(plain.iter().map(|(glance, _)| glance.lane));
+        let keys = lanes.iter().map(|lane| tier.space.lane_key(*lane));
+        let keys = keys.chain(plain.iter().map(|(glance, _)| &glance.address.key));
+        let requests: Vec<_> = keys.cloned().map(Request::get).collect();
+
+        let mut replies = tier.space.remote.ask(requests).await.into_iter();
+        let clears =
+            BTreeMap::from_iter(lanes.into_iter().zip(replies.by_ref().map(Version::read)));
+        for ((mut glance, want), entry) in plain.into_iter().zip(replies) {
+            if !glance.end_plainly(want, entry, &clears[&glance.lane]) {
+                tagged.push((glance, want));
+            }
+        }
+        let mut ends = Vec::with_capacity(tagged.len());
+        for (glance, want) in &mut tagged {
+            ends.push(glance.end_with_tags(want));
+        }
+        join_all(ends).await;
+        Ok(())
+    }
+
+    /// `None` for a read that can load, where `consult` would do as well.
+    #[inline]
+    fn begin_glance<'e, Q: Lookup<K> + ?Sized, E>(
+        &'e self,
+        tier: &'e Tier<K, V>,
+        want: &Want<'_, Q, K, V>,
+        accept: Accept,
+    ) -> Result<Option<Glance<'e, K, V>>, Error<E>> {
+        let is_get = matches!(accept, Accept::Fresh);
+        let can_consult = tier.has_local() && !is_get;
+        if want.declared.as_ref().is_some_and(|tags| can_consult || tags.len() > MOST_TAGS) {
+            return Ok(None);
+        }
+        let (address, stamp) = (tier.address(want.key)?, self.tags().sequence());
+        let lead =
+            tier.has_local().then(|| self.start_copy(tier, want.key, &address, is_get)).flatten();
+        if can_consult && lead.is_none() {
+            return Ok(None);
+        }
+        let (lane, checked) = (tier.space.lane(&address.key), tier.space.remote.coherence.moment());
+        Ok(Some(Glance {
+            engine: self,
+            tier,
+            accept,
+            address,
+            lane,
+            stamp,
+            checked,
+            lead,
+            first: None,
+        }))
     }
 
     /// Starts a flight, so that what is found can pass the fence. `None` if the key has one, or
@@ -122,15 +163,34 @@ impl<K: Key, V: Value> Engine<K, V> {
 }
 
 impl<K: Key, V: Value> Glance<'_, K, V> {
-    /// Looks with the versions of the declared tags, or of those that a first look has shown.
-    async fn with_tags<Q: Lookup<K> + ?Sized>(
+    /// Returns false if the value's tags have yet to be checked.
+    #[inline]
+    fn end_plainly<Q: Lookup<K> + ?Sized>(
         &mut self,
         want: &mut Want<'_, Q, K, V>,
-        first: Option<Box<Sight>>,
-    ) {
+        entry: Result<Reply, Fault>,
+        clear: &Known,
+    ) -> bool {
+        match (entry.map(found), clear) {
+            (Ok(None), Ok(clear)) => want.missed = Missed::Empty(self.lane, *clear),
+            (Ok(raw), Ok(clear)) => {
+                let sight = self.tier.space.glimpse(&self.address, raw, self.lane, *clear);
+                if sight.is_unproven() {
+                    self.first = Some(Box::new(sight));
+                    return false;
+                }
+                self.end(want, Ok(&sight));
+            }
+            (Err(ref fault), _) | (_, &Err(ref fault)) => self.end(want, Err(fault)),
+        }
+        true
+    }
+
+    /// Looks with the versions of the declared tags, or of those that a first look has shown.
+    async fn end_with_tags<Q: Lookup<K> + ?Sized>(&mut self, want: &mut Want<'_, Q, K, V>) {
         let (space, mut versions) = (&self.tier.space, Versions::default());
         want.declared.iter().flatten().for_each(|tag| versions.want_tag(&space.remote.names, tag));
-        let mut sights = Vec::from_iter(first.map(|sight| Ok(*sight)));
+        let mut sights = Vec::from_iter(self.first.take().map(|sight| Ok(*sight)));
         match sights.is_empty() {
             true => sights = space.look(&[&self.address], &mut versions).await,
             false => space.look_again(&mut sights, &mut versions).await,

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use seawall_remote::{Condition, Fault, Key, Put, Request};
-use tokio::time::timeout;
+use tokio::time::sleep;
 
 use super::format::notice::Kind;
 use super::format::record::{self, Form, Head, Id, Token};
@@ -20,8 +20,7 @@ pub(crate) const DEAD_LEASE: Duration = Duration::from_millis(LEASE + 500);
 pub(super) const RENEWAL: Duration = Duration::from_millis(LEASE / 4);
 /// How long a record outlives its value, so that a server's rounding never cuts a TTL short.
 const GRACE: u64 = 1000;
-/// How long a release waits for a node that is down. A frozen one may yet take the lease.
-const RELEASE_PATIENCE: Duration = Duration::from_secs(60);
+const RELEASE_ATTEMPTS: usize = 8;
 
 /// A record without its token.
 #[derive(Default)]
@@ -94,13 +93,13 @@ impl Drop for Lease {
 /// Spares other instances the wait for the lease to run out.
 async fn release(space: Arc<Space>, request: Request) {
     let client = &space.remote.client;
-    match client.send([request.clone()]).replies().await.remove(0) {
-        Ok(_) => {}
-        Err(Fault::Refused(_)) => drop(client.send([Request::delete(request.key, None)])),
-        Err(_) => {
-            if timeout(RELEASE_PATIENCE, client.recovery(&request.key)).await.is_ok() {
-                drop(client.send([request]));
+    for _ in 0..RELEASE_ATTEMPTS {
+        match client.send([request.clone()]).await.remove(0) {
+            Ok(_) => return,
+            Err(Fault::Refused(_)) => {
+                return drop(client.send([Request::delete(request.key, None)]));
             }
+            Err(_) => sleep(RENEWAL / 10).await,
         }
     }
 }

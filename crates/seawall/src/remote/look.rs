@@ -1,7 +1,7 @@
 //! Reading entries' keys, and checking what they hold against the versions.
 
 use bytes::Bytes;
-use seawall_remote::{Condition, Fault, Key, Replies, Request};
+use seawall_remote::{Condition, Fault, Request};
 
 use super::format::names::Address;
 use super::format::record::{self, Body, Head, Id, Token};
@@ -20,6 +20,8 @@ pub(super) struct Sight {
     holds: bool,
     /// The time by its node's clock.
     pub now: u64,
+    /// By that clock, when the node came back after a failure, if that was lately.
+    recovered: u64,
 }
 
 pub(super) type Sights = Vec<Result<Sight, Fault>>;
@@ -30,7 +32,7 @@ impl Sight {
         let parsed = raw.as_deref().and_then(record::parse);
         match parsed.filter(|(head, _)| address.is_whole(&head.whole_key)) {
             Some((head, payload_at)) => {
-                Self { raw, head: Some(head), payload_at, holds: false, now: 0 }
+                Self { raw, head: Some(head), payload_at, ..Self::default() }
             }
             None => Self { raw, ..Self::default() },
         }
@@ -55,16 +57,14 @@ impl Sight {
     /// The lease on the key, if its holder may be alive and its fill would count.
     ///
     /// A lease alone ends when the server expires it. One on a value cannot, so it goes by the
-    /// node's clock, and is over too if that is so far behind it as to be of no use.
+    /// node's clock, and is over too if that is so far behind it as to be of no use. Nor is
+    /// one from before an outage worth waiting for: its holder could neither fill nor release it.
     pub fn lease(&self) -> Option<Id> {
         let head = self.head.as_ref().filter(|_| self.holds)?;
-        let left = head.lease?.saturating_sub(self.now);
+        let left =
+            head.lease.filter(|until| *until >= self.recovered + LEASE)?.saturating_sub(self.now);
         let is_live = head.body.is_none() || (1..=2 * LEASE).contains(&left);
         Token::of(self.raw.as_ref()?).filter(|_| is_live).map(Token::id)
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.raw.is_none()
     }
 
     /// Whether it has a value that only a second look could show to be valid.
@@ -100,6 +100,11 @@ impl Space {
                 let mut sight = Sight::new(found(reply), address);
                 sight.now = self.remote.client.time(&address.key);
                 if let Some(head) = &sight.head {
+                    let up_for =
+                        head.lease.and_then(|_| self.remote.client.recovered_for(&address.key));
+                    let up_for =
+                        up_for.map(|time| time.as_millis() as u64).filter(|time| *time < LEASE);
+                    sight.recovered = up_for.map_or(0, |time| sight.now.saturating_sub(time));
                     sight.holds = self.holds(head, versions)?;
                     is_settled &= sight.holds;
                 }
@@ -112,28 +117,22 @@ impl Space {
         sights
     }
 
-    /// The start of a [`look`](Self::look) at one key, with none of its bookkeeping.
+    /// What a key held, judged by one lane's version alone. A value with tags, or of another lane,
+    /// does not yet hold.
     #[inline]
-    pub fn glimpse(&self, key: &Key, lane: u8) -> impl Future<Output = Replies> + use<'_> {
-        self.remote.ask([Request::get(key.clone()), Request::get(self.lane_key(lane).clone())])
-    }
-
-    /// What a glimpse saw. A value with tags, or of another lane, does not yet hold.
-    #[inline]
-    pub fn glimpsed(
+    pub fn glimpse(
         &self,
         address: &Address,
+        raw: Option<Bytes>,
         lane: u8,
-        mut replies: Replies,
-    ) -> Result<(Sight, Option<Version>), Fault> {
-        let mut last = || replies.pop().transpose().map(|reply| reply.and_then(found));
-        let clear = last()?.map(|bytes| Version::parse(&bytes));
-        let mut sight = Sight::new(last()?, address);
+        clear: Option<Version>,
+    ) -> Sight {
+        let mut sight = Sight::new(raw, address);
         if let (Some(head), Some(clear)) = (&sight.head, clear) {
             sight.holds = head.tags.is_empty() && head.clear == Some((lane, Id(clear.id)));
         }
         sight.now = self.remote.client.time(&address.key);
-        Ok((sight, clear))
+        sight
     }
 
     /// A version that was read beside its record may be older than the record, so only one that is

@@ -56,7 +56,7 @@ impl<K: Key, V: Value> Engine<K, V> {
         let notice = Notice { sender: NOBODY, kind: Kind::Key, subject: &address.key }.to_bytes();
         let write = space.write(&address.key, token, &record, sight.unchanged(), Some(notice));
 
-        let reply = remote.client.send([write]).replies().await.remove(0);
+        let reply = remote.client.send([write]).await.remove(0);
         self.invalidate(key);
         let is_done = reply.map_err(failure)? == Reply::Done;
         if is_done {

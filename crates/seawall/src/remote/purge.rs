@@ -35,13 +35,13 @@ impl Remote {
     async fn purge_among(&self, keys: &[Key], tag: &str) -> Result<usize, Fault> {
         let reads = self.client.send(keys.iter().cloned().map(Request::get));
         let mut deletes = Vec::new();
-        for (key, reply) in keys.iter().zip(reads.replies().await) {
+        for (key, reply) in keys.iter().zip(reads.await) {
             let head = found(reply?).and_then(|raw| record::parse(&raw));
             if head.is_some_and(|(head, _)| head.tags.iter().any(|(own, _)| own == tag)) {
                 deletes.push(Request::delete(key.clone(), None));
             }
         }
-        let replies = self.client.send(deletes).replies().await;
+        let replies = self.client.send(deletes).await;
         replies.into_iter().try_fold(0, |removed, reply| reply.map(|_| removed + 1))
     }
 }

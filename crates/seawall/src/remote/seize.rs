@@ -93,7 +93,7 @@ impl<K: Key, V: Value> Notified<'_, K, V> {
         let leases = remote.client.send(requests);
         claims.read_versions(needs).await;
 
-        let (mut replies, mut kept) = (leases.replies().await.into_iter(), Versions::default());
+        let (mut replies, mut kept) = (leases.await.into_iter(), Versions::default());
         for (claim, tagging) in claims.list.iter_mut().zip(taggings) {
             if tagging.is_open
                 && let Some(Ok(old)) = replies.next()

@@ -22,7 +22,7 @@ pub(crate) struct Version {
 }
 
 /// `Ok(None)` if the key is empty, or has yet to be fetched.
-type Known = Result<Option<Version>, Fault>;
+pub(super) type Known = Result<Option<Version>, Fault>;
 
 /// The versions that one operation has fetched.
 #[derive(Default)]
@@ -34,10 +34,15 @@ pub(super) struct Versions {
 impl Version {
     /// Any bytes are some version, so that junk under the key does no harm.
     #[inline]
-    pub(super) fn parse(bytes: &[u8]) -> Self {
+    fn parse(bytes: &[u8]) -> Self {
         let number = |at: usize| bytes.get(at..).and_then(<[u8]>::first_chunk).copied();
         let [id, expires] = [0, 8].map(|at| number(at).map_or(u64::MAX, u64::from_le_bytes));
         Self { id, expires }
+    }
+
+    #[inline]
+    pub(super) fn read(reply: Result<Reply, Fault>) -> Known {
+        Ok(found(reply?).map(|bytes| Self::parse(&bytes)))
     }
 
     fn to_bytes(self) -> Bytes {
@@ -111,8 +116,7 @@ impl Versions {
         others.extend(self.wanted.iter().cloned().map(Request::get));
         let mut replies = remote.ask(others).await;
         for (key, reply) in self.wanted.drain(..).zip(replies.drain(count..)) {
-            self.known
-                .insert(key, reply.map(|reply| found(reply).map(|bytes| Version::parse(&bytes))));
+            self.known.insert(key, Version::read(reply));
         }
         replies
     }
@@ -175,7 +179,7 @@ impl Remote {
         let rewinds = self.queue.rewinds();
         let replies = match self.queue.is_busy() {
             true => Either::Left(Box::pin(self.ask_warily(requests.into_iter().collect()))),
-            false => Either::Right(self.client.send(requests).replies()),
+            false => Either::Right(self.client.send(requests)),
         };
         replies.map(move |mut replies| {
             // What is owed since the restart was not yet in doubt when these were sent.
@@ -190,7 +194,7 @@ impl Remote {
         let doubts = self.queue.doubts(&requests, self.deadline).await;
         let mut is_doubted = doubts.iter();
         requests.retain(|_| is_doubted.next() == Some(&false));
-        let mut replies = self.client.send(requests).replies().await.into_iter();
+        let mut replies = self.client.send(requests).await.into_iter();
         let doubt = Fault::unavailable("an invalidation of the key is queued");
         let reply = |doubted| if doubted { Some(Err(doubt.clone())) } else { replies.next() };
         doubts.into_iter().filter_map(reply).collect()

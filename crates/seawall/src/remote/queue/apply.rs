@@ -32,11 +32,11 @@ impl Remote {
         let guard =
             |one: &Invalidation| Some(Request::delete(self.names.guards[one.guard?].clone(), None));
         let guards = self.client.send(invalidations.iter().filter_map(guard));
-        let mut guards = guards.replies().await.into_iter();
+        let mut guards = guards.await.into_iter();
         let delete =
             |one: &Invalidation| Request::delete(one.key.clone(), Some(one.notice.clone()));
         let deletes = self.client.send(invalidations.iter().map(delete));
-        let deletes = deletes.replies().await;
+        let deletes = deletes.await;
         let mut confirmed = Vec::with_capacity(invalidations.len());
         for (one, deleted) in invalidations.iter().zip(deletes) {
             let guarded = one.guard.is_none() || guards.next().is_some_and(|reply| reply.is_ok());
