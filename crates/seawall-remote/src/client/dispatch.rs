@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
+use tokio::task::yield_now;
 use tokio::time::{Instant, timeout_at};
 
 use super::batch::Batch;
@@ -21,6 +22,7 @@ use crate::store::Connection;
 /// The most requests that a node is left to answer. The rest wait here, where their deadline has
 /// not begun, so that one huge call does not look like a stalled node.
 const WINDOW: usize = 2048;
+const MOST_YIELDS: usize = 4;
 /// Moving data is not failing: this many bytes put the deadline off by a millisecond.
 const BYTES_PER_MILLI: u64 = 50_000;
 /// A timer this late means that this process stalled, and may have the reply waiting unread.
@@ -33,19 +35,28 @@ impl Dispatcher {
     pub async fn run(self, deadline: Duration) {
         let node = &*self.0;
         let (mut flying, mut landed) = (FuturesUnordered::new(), VecDeque::new());
-        let mut unanswered = 0;
+        let (mut unanswered, mut yields) = (0, 0);
         poll_fn(|context| {
             let mut queue = node.queue.lock();
-            while unanswered < WINDOW
+            // With several threads this task runs as soon as one request is in, so it lets the
+            // callers that are ready to run go first. It never waits for anything else.
+            let is_thin = |batch: &Batch| batch.requests.len() < queue.busiest / 4;
+            let gathers = yields < MOST_YIELDS && queue.batches.front().is_some_and(is_thin);
+            yields = if gathers { yields + 1 } else { 0 };
+            if gathers {
+                let _wakes_later = pin!(yield_now()).poll(context);
+            }
+            while !gathers
+                && unanswered < WINDOW
                 && let Some(batch) = queue.batches.pop_front()
             {
                 queue.usual = batch.requests.len();
                 unanswered += queue.usual;
-                queue.busiest = unanswered.max(queue.busiest - queue.busiest / 16);
+                queue.busiest = unanswered.max(queue.busiest * 15 / 16);
                 flying.push(deliver(node, batch, deadline));
             }
             queue.dispatcher = Some(context.waker().clone());
-            let is_held_back = !queue.batches.is_empty();
+            let is_held_back = !gathers && !queue.batches.is_empty();
             drop(queue);
             while let Poll::Ready(Some(delivered)) = flying.poll_next_unpin(context) {
                 landed.push_back(delivered);

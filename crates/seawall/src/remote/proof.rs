@@ -46,11 +46,13 @@ impl Proof {
     }
 
     /// Notes that the entry is wanted now. If it is trusted, returns until when reads may take that
-    /// for granted: half a bound before the end, so that one of them asks for a recheck in time.
+    /// for granted: half a bound before the end, so that one of them asks for a recheck in time,
+    /// and after that for a little while at a time.
     pub fn in_use(self: &Arc<Self>) -> Option<u64> {
         let coherence = &self.space.remote.coherence;
         let (until, bound) = (self.until(), coherence.bound);
-        let left = until.checked_sub(coherence.clock.now()).filter(|left| *left > 0)?;
+        let now = coherence.clock.now();
+        let left = until.checked_sub(now).filter(|left| *left > 0)?;
         if self.body.is_none() {
             return Some(until);
         }
@@ -61,7 +63,7 @@ impl Proof {
                 self.space.remote.runtime.spawn(recheck(self.space.clone()));
             }
         }
-        Some(until.saturating_sub(bound / 2))
+        Some(until.saturating_sub(bound / 2).max(now + bound / 6).min(until))
     }
 }
 
