@@ -111,3 +111,22 @@ async fn a_cancelled_refresh_leaves_the_value() {
     assert_eq!(witness.cached(1).await, Some(1));
     assert_eq!(witness.report(1).await.source, Source::Origin);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_refresh_whose_entry_goes_before_it_meets_a_full_bulkhead_queues_like_any_load() {
+    let fleet = Fleet::channel();
+    let network = seawall::testing::FaultyStore::new(fleet.store.clone(), 0);
+    let wall = fleet.builder().connect_to(Arc::new(network.clone())).await.unwrap();
+    wall.origin("db").max_loads(1).build().unwrap();
+    let a = World::on(&wall, "rows", |cache| cache.origin("db"));
+    a.read(1).await.unwrap();
+    sleep(TTL * 9 / 10).await;
+    let _busy = a.start(async |a| a.read_after(2, SECOND).await).await;
+    sleep(MS).await;
+
+    network.set(|faults| faults.delay = Some(10 * MS..=10 * MS));
+    let refresh = a.start_read(1).await;
+    sleep(25 * MS).await;
+    Invalidation::Key.apply(&a).await;
+    assert_eq!(refresh.await.unwrap(), Ok(Some(2)));
+}

@@ -260,3 +260,16 @@ async fn a_node_that_answers_only_probes_costs_a_read_one_deadline() {
     a.network.set(|faults| faults.loss = 1.0);
     assert_eq!(timed(held.finish()).await, (Ok(Some(1)), DEADLINE));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_lease_from_before_an_outage_holds_nobody_up_after_it() {
+    let fleet = Fleet::channel();
+    let (a, b) = fleet.pair().await;
+    let _held = a.hold(Tagged::Not, 1).await;
+    [&a, &b].iter().for_each(|member| member.network.set(|faults| faults.down = true));
+    sleep(300 * MS).await;
+    b.network.heal();
+    sleep(600 * MS).await;
+    assert_eq!(timed(b.read(1)).await, (Ok(Some(1)), LATENCY));
+    assert_eq!(fleet.witness().await.cached(1).await, Some(1));
+}

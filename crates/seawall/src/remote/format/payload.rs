@@ -9,6 +9,9 @@ use crate::codec::CodecError;
 pub const LARGEST: usize = 64 << 20;
 /// Below this, compression saves less than a packet or two.
 const COMPRESS_FROM: usize = 4 << 10;
+/// Below this it must halve the size, or each read would spend more on it than the wire saves. From
+/// here on, any saving may be what fits the value into memcached.
+const ALWAYS_FROM: usize = 512 << 10;
 /// No LZ4 block stands for more than this many times its length.
 const BEST_RATIO: usize = 255;
 
@@ -18,7 +21,9 @@ pub fn pack(plain: Vec<u8>) -> Result<(Form, Vec<u8>), CodecError> {
     }
     if plain.len() >= COMPRESS_FROM {
         let packed = lz4_flex::block::compress(&plain);
-        if packed.len() <= plain.len() / 4 * 3 {
+        if packed.len() <= plain.len() / 2
+            || plain.len() >= ALWAYS_FROM && packed.len() < plain.len()
+        {
             return Ok((Form::Lz4 { length: plain.len() as u32 }, packed));
         }
     }
