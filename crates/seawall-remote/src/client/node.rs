@@ -18,8 +18,8 @@ use crate::store::Connection;
 /// The limits on a batch's room. A write to the socket costs as much as ten requests.
 const SMALLEST_BATCH: usize = 32;
 const LARGEST_BATCH: usize = 256;
-/// A million requests or more. Beyond it they are refused.
-const MOST_BATCHES: usize = 32_768;
+/// Beyond about this many, requests are refused.
+const MOST_WAITING: usize = 1 << 20;
 
 pub(super) struct Node {
     pub name: String,
@@ -60,7 +60,7 @@ impl Queue {
         // Half of the load, so that the server answers one batch while the callers of another run.
         let room = (self.busiest / 2 + 2).clamp(SMALLEST_BATCH, LARGEST_BATCH);
         if self.batches.back().is_none_or(|batch| batch.requests.len() >= room) {
-            if self.batches.len() >= MOST_BATCHES {
+            if self.batches.len() * room >= MOST_WAITING {
                 return Err("has too many requests");
             }
             self.batches.extend((!self.closed).then(|| Batch::new(self.usual)));

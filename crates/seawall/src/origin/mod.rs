@@ -72,6 +72,8 @@ pub(crate) struct Turn<'g> {
     pub lender: Option<&'g Load>,
     pub permit: Option<SemaphorePermit<'g>>,
     pub queueing_since: Option<Instant>,
+    /// Whether it has given up leases for being too long in the queue.
+    pub has_let_go: bool,
 }
 
 impl Turn<'_> {

@@ -52,11 +52,12 @@ impl<K: Key, V: Value> Engine<K, V> {
         let leave = (led == 1 || claims.is_some()).then_some(&load.overtaken);
 
         // Leases are not held for long in a queue: the loads ahead may be waiting for them, through
-        // another instance.
+        // another instance. And only once, or busy instances would pass them round without end.
         let had_claims = claims.is_some();
+        let hold = if turn.has_let_go { Duration::ZERO } else { QUEUED_LEASE };
         let letting_go = claims.as_ref().is_some_and(|claims| claims.has_leases()).then(|| {
             Box::pin(async {
-                sleep(QUEUED_LEASE).await;
+                sleep(hold).await;
                 claims = None;
             })
         });
@@ -64,6 +65,7 @@ impl<K: Key, V: Value> Engine<K, V> {
         let is_admitted = load.admit();
         if !is_admitted || claims.is_some() != had_claims {
             turn.permit = entry.ok().map(Pass::into_permit);
+            turn.has_let_go |= is_admitted;
             for want in wants.iter_mut().filter(|want| want.is_led()) {
                 let lead = want.take_lead();
                 want.step = if is_admitted { Step::Follow(lead) } else { Step::Begin };

@@ -45,7 +45,7 @@ impl<K: Key, V: Value> Engine<K, V> {
         let began = Began { sequence: self.tags().sequence(), time };
         let parent = Load::current();
         let lender = parent.as_ref().and_then(|parent| parent.lender(&self.origin));
-        let mut turn = Turn { lender, permit: None, queueing_since: None };
+        let mut turn = Turn { lender, permit: None, queueing_since: None, has_let_go: false };
         let mut waiting_since = None;
         self.declare(wants, parent.is_some(), began.sequence)?;
 

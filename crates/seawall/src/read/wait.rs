@@ -30,12 +30,12 @@ impl<K: Key, V: Value> Engine<K, V> {
         since: &mut Option<Instant>,
     ) -> Result<bool, Error<E>> {
         let first_wait = since.is_none();
+        // What a glance saw will be out of date by the end of the wait.
+        for want in wants.iter_mut().filter(|want| matches!(want.missed, Missed::Empty(..))) {
+            want.missed = Missed::Unknown;
+        }
         for want in wants {
             if let Step::Wait(waiter) = &want.step {
-                // What a glance saw will be out of date by the end of the wait.
-                if let Missed::Empty(..) = want.missed {
-                    want.missed = Missed::Unknown;
-                }
                 let waited = since.get_or_insert_with(Instant::now).elapsed();
                 let patience = self.patience().saturating_sub(waited);
                 if timeout(patience, poll_fn(|context| waiter.poll_open(context))).await.is_err() {

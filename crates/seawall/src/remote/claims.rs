@@ -9,7 +9,7 @@ use super::claim::{Claim, Hold};
 use super::coherence::Moment;
 use super::format::names::{Address, STRIPES};
 use super::format::record::{Head, Id, Token};
-use super::lease::{LEASE, Lease, RENEWAL};
+use super::lease::{LEASE, RENEWAL};
 use super::space::{Space, moved};
 use super::versions::Versions;
 
@@ -118,12 +118,15 @@ impl Claims {
                 return;
             }
             versions.prolong(&space.remote, Self::needed(space.usual_life));
-            let renew = |lease: &mut Lease| lease.take(space, lease.token.stands(), None);
-            let renewals = space
-                .remote
-                .client
-                .send(Vec::from_iter(list.iter_mut().filter_map(Claim::lease).map(renew)));
-            for (reply, claim) in renewals.await.into_iter().zip(leased(list)) {
+            let (mut requests, mut renewed) = (Vec::new(), Vec::new());
+            for claim in list.iter_mut() {
+                if let Some(lease) = claim.lease().filter(|lease| !lease.is_shared()) {
+                    requests.push(lease.take(space, lease.token.stands(), None));
+                    renewed.push(claim);
+                }
+            }
+            for (reply, claim) in space.remote.client.send(requests).await.into_iter().zip(renewed)
+            {
                 if let Ok(Reply::Found(_)) = reply {
                     claim.forget_lease(Hold::Lost);
                 }

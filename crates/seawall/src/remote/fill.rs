@@ -99,7 +99,7 @@ impl<K: Key, V: Value> Engine<K, V> {
         let has_failed = !matches!(error, Error::Overloaded | Error::BreakerOpen);
         for claim in claims.list.iter_mut().filter(|_| has_failed) {
             let now = client.time(&claim.address.key);
-            let Some(lease) = claim.lease() else { continue };
+            let Some(lease) = claim.lease().filter(|lease| !lease.is_shared()) else { continue };
             let head = &mut lease.record.head;
             head.failed = Some(lease.token.id());
             let due =

@@ -52,6 +52,16 @@ impl Lease {
         Self { space: Some(space.clone()), key: key.clone(), token, record, stand_in: token.id() }
     }
 
+    /// The right to write over a stand-in, which any number of instances can have at once. It needs
+    /// no taking, renewing or releasing.
+    pub fn shared(key: &Key, token: Token, record: Record) -> Self {
+        Self { space: None, key: key.clone(), token, record, stand_in: token.id() }
+    }
+
+    pub fn is_shared(&self) -> bool {
+        self.space.is_none()
+    }
+
     /// The write that takes it, or renews it.
     pub fn take(&mut self, space: &Space, only_if: Condition, notice: Option<Bytes>) -> Request {
         self.record.head.lease = Some(space.remote.client.time(&self.key) + LEASE);
@@ -60,7 +70,9 @@ impl Lease {
 
     /// The write that ends it, and the token that the record will then have.
     pub fn end(&mut self, space: &Space) -> (Request, Token) {
-        let (next, notice) = (space.remote.token(), space.remote.notice(Kind::Released, &self.key));
+        let is_stand_in = self.record.head.body.is_some_and(|body| body.form == Form::Withheld);
+        let next = if self.is_shared() && is_stand_in { self.token } else { space.remote.token() };
+        let notice = space.remote.notice(Kind::Released, &self.key);
         self.record.head.lease = None;
         (space.write(&self.key, next, &self.record, self.token.stands(), Some(notice)), next)
     }

@@ -64,7 +64,11 @@ impl Sight {
         let left =
             head.lease.filter(|until| *until >= self.recovered + LEASE)?.saturating_sub(self.now);
         let is_live = head.body.is_none() || (1..=2 * LEASE).contains(&left);
-        Token::of(self.raw.as_ref()?).filter(|_| is_live).map(Token::id)
+        self.token().filter(|_| is_live).map(Token::id)
+    }
+
+    pub fn token(&self) -> Option<Token> {
+        Token::of(self.raw.as_ref()?)
     }
 
     /// Whether it has a value that only a second look could show to be valid.

@@ -1,6 +1,7 @@
 //! The remote tier: what an instance does with a store to keep the promises across processes.
 //! ARCHITECTURE.md has the map.
 
+mod bid;
 mod claim;
 mod claims;
 mod coherence;

@@ -64,15 +64,16 @@ pub(super) fn server_ttl(millis: u64) -> Option<Duration> {
 }
 
 impl Versions {
-    /// Takes a version as fetched.
+    /// Takes a version that was read some time ago, for want of a later one. It will do for a new
+    /// record, which is at worst born invalid, and never for judging one.
     pub fn assume(&mut self, key: &Key, version: Option<Version>) {
-        self.known.insert(key.clone(), Ok(version));
+        self.known.entry(key.clone()).or_insert(Ok(version));
     }
 
     /// Has the next [`fetch`](Self::fetch) or [`create`](Self::create) include `key`, if it is new.
     pub fn want(&mut self, key: &Key) {
         if !self.known.contains_key(key) {
-            self.assume(key, None);
+            self.known.insert(key.clone(), Ok(None));
             self.wanted.push(key.clone());
         }
     }

@@ -130,3 +130,13 @@ async fn a_refresh_whose_entry_goes_before_it_meets_a_full_bulkhead_queues_like_
     Invalidation::Key.apply(&a).await;
     assert_eq!(refresh.await.unwrap(), Ok(Some(2)));
 }
+
+#[tokio::test(start_paused = true)]
+async fn with_no_local_tier_and_a_full_server_a_value_that_is_due_is_just_served() {
+    let fleet = Fleet::channel();
+    let a = fleet.witness().await;
+    a.read(1).await.unwrap();
+    sleep(TTL * 9 / 10).await;
+    a.network.set(|faults| faults.full = true);
+    assert_eq!((timed(a.read(1)).await, fleet.db.queries()), ((Ok(Some(1)), Duration::ZERO), 1));
+}

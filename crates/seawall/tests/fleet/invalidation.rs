@@ -120,3 +120,22 @@ async fn an_invalidated_value_is_not_served_when_the_origin_fails() {
         assert_eq!(a.read_tagged(1).await, down(), "{invalidation:?}");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_version_that_a_batch_read_before_a_clear_vouches_for_nothing_after_it() {
+    let fleet = Fleet::channel();
+    let (a, b) = (fleet.witness().await, fleet.join().await);
+    let held = b.hold(Tagged::Not, 1).await;
+    let mut batch =
+        std::pin::pin!(a.cache.entries(&[0, 1]).or_load(|keys| a.db.rows(keys, LATENCY)));
+    assert!(futures_util::poll!(&mut batch).is_pending());
+    sleep(MS).await;
+    held.finish().await.unwrap();
+    Invalidation::Clear.apply(&a).await;
+
+    assert!(futures_util::poll!(&mut batch).is_pending());
+    let late = a.start_read(1).await;
+    sleep(MS).await;
+    batch.await.unwrap();
+    assert_eq!(late.await.unwrap(), Ok(Some(2)));
+}

@@ -229,3 +229,25 @@ async fn a_dead_holder_fails_no_read_however_short_the_origins_limits() {
     dead.network.set(|faults| faults.down = true);
     assert_eq!(tokio::join!(a.read(1), a.read(1)), (Ok(Some(1)), Ok(Some(1))));
 }
+
+#[tokio::test(start_paused = true)]
+async fn instances_with_long_queues_do_not_pass_a_lease_round_for_ever() {
+    let (fleet, mut worlds) = (Fleet::channel(), Vec::new());
+    for instance in 0..2 {
+        let wall = fleet.wall().await;
+        wall.origin("db").max_loads(1).build().unwrap();
+        let world = World::on(&wall, "rows", |cache| cache.origin("db"));
+        for first in (1..=8).map(|caller| (instance * 8 + caller) * 1000) {
+            let keep_busy = async move |world: World| {
+                for key in first.. {
+                    world.read(key).await.unwrap();
+                }
+            };
+            world.start(keep_busy).await;
+        }
+        worlds.push(world);
+    }
+    sleep(SECOND + 7 * MS).await;
+    let (rows, took) = timed(async { tokio::join!(worlds[0].read(1), worlds[1].read(1)) }).await;
+    assert!(rows == (Ok(Some(1)), Ok(Some(1))) && took < 2 * SECOND, "{rows:?} after {took:?}");
+}

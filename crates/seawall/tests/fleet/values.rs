@@ -252,3 +252,21 @@ async fn a_local_only_cache_stays_out_of_the_remote_tier_and_its_outages() {
     sleep(5 * BOUND).await;
     assert_eq!((cache.peek(&1, |one| one.0), cache.clear().await), (Some(1), Ok(())));
 }
+
+#[tokio::test(start_paused = true)]
+async fn instances_load_a_value_that_cannot_be_stored_side_by_side() {
+    for fleet in [Fleet::channel(), Fleet::no_channel()] {
+        let mut reads = Vec::new();
+        for _ in 0..12 {
+            let cache = fleet.wall().await.cache("numbers").codec(Even(0)).build().unwrap();
+            let db = fleet.db.clone();
+            reads.push(tokio::spawn(async move {
+                let load = || async { db.row_after(1, 5 * SECOND).await.map(|_| Some(Even(1))) };
+                cache.get_or_load(&1_u32, load).await.unwrap();
+                cache.get(&1).await.unwrap().is_some()
+            }));
+        }
+        let (kept, took) = timed(results(reads)).await;
+        assert!(kept == [true; 12] && took < 11 * SECOND, "{kept:?} after {took:?}");
+    }
+}

@@ -77,10 +77,16 @@ async fn simulate(mut random: Rng, is_stormy: bool) -> Arc<History> {
         network.set(|faults| faults.delay = Some(Duration::ZERO..=delay));
         let wall =
             Seawall::builder().tokio_clock().connect_to(Arc::new(network.clone())).await.unwrap();
+        let max_loads = if random.bool() { random.usize(1..=2) } else { 64 };
+        wall.origin("db").max_loads(max_loads).max_wait(LENGTH * 5).build().unwrap();
         let remote_only = random.u8(..5) == 0;
         let cache = |name| {
-            let cache =
-                wall.cache(name).ttl(ttl).stale_while_revalidate(stale[0]).stale_if_error(stale[1]);
+            let cache = wall
+                .cache(name)
+                .origin("db")
+                .ttl(ttl)
+                .stale_while_revalidate(stale[0])
+                .stale_if_error(stale[1]);
             if remote_only { cache.remote_only() } else { cache }.build().unwrap()
         };
         let (rows, pages) = (cache("rows"), cache("pages"));
