@@ -22,6 +22,7 @@ use crate::store::Connection;
 /// The most requests that a node is left to answer. The rest wait here, where their deadline has
 /// not begun, so that one huge call does not look like a stalled node.
 const WINDOW: usize = 2048;
+const WINDOW_BYTES: usize = 4 << 20;
 const MOST_YIELDS: usize = 4;
 /// Moving data is not failing: this many bytes put the deadline off by a millisecond.
 const BYTES_PER_MILLI: u64 = 50_000;
@@ -47,7 +48,7 @@ impl Dispatcher {
                 let _wakes_later = pin!(yield_now()).poll(context);
             }
             while !gathers
-                && unanswered < WINDOW
+                && unanswered < WINDOW.min(queue.fitting(WINDOW_BYTES))
                 && let Some(batch) = queue.batches.pop_front()
             {
                 queue.usual = batch.requests.len();
@@ -65,6 +66,10 @@ impl Dispatcher {
             // the others take their replies. All at once, the two sides would only take turns.
             if let Some((mut batch, replies)) = landed.pop_front() {
                 unanswered -= batch.requests.len();
+                if let Ok(replies) = &replies {
+                    node.queue.lock().reply_bytes =
+                        replies.iter().map(bytes).sum::<usize>() / batch.requests.len();
+                }
                 batch.answer(replies);
                 if is_held_back || !landed.is_empty() {
                     context.waker().wake_by_ref();
@@ -104,6 +109,10 @@ async fn deliver(node: &Node, batch: Batch, deadline: Duration) -> (Batch, Answe
         Err(fault)
     });
     (batch, replies)
+}
+
+fn bytes(reply: &Result<Reply, Fault>) -> usize {
+    if let Ok(Reply::Found(Some(value))) = reply { value.len() } else { 0 }
 }
 
 /// A conditional write that had been applied would report that it was not.

@@ -18,6 +18,7 @@ use crate::store::Connection;
 /// The limits on a batch's room. A write to the socket costs as much as ten requests.
 const SMALLEST_BATCH: usize = 32;
 const LARGEST_BATCH: usize = 256;
+const BATCH_BYTES: usize = 512 << 10;
 /// Beyond about this many, requests are refused.
 const MOST_WAITING: usize = 1 << 20;
 
@@ -40,6 +41,8 @@ pub(super) struct Queue {
     /// The size of the last batch, and the most requests that were lately unanswered at once.
     pub usual: usize,
     pub busiest: usize,
+    /// The bytes in each of the last batch's replies, on average.
+    pub reply_bytes: usize,
     pub closed: bool,
 }
 
@@ -55,10 +58,22 @@ pub(super) enum Link {
 }
 
 impl Queue {
+    /// How many requests a batch takes: half of the load, so that the server answers one batch
+    /// while the callers of another run, and few enough that their replies fit a core's cache.
+    #[inline]
+    fn room(&self) -> usize {
+        (self.busiest / 2 + 2).clamp(SMALLEST_BATCH, LARGEST_BATCH).min(self.fitting(BATCH_BYTES))
+    }
+
+    /// How many requests are likely to bring so many bytes.
+    #[inline]
+    pub fn fitting(&self, bytes: usize) -> usize {
+        bytes / (self.reply_bytes + 1) + 2
+    }
+
     #[inline]
     fn open_batch(&mut self) -> Result<&mut Batch, &'static str> {
-        // Half of the load, so that the server answers one batch while the callers of another run.
-        let room = (self.busiest / 2 + 2).clamp(SMALLEST_BATCH, LARGEST_BATCH);
+        let room = self.room();
         if self.batches.back().is_none_or(|batch| batch.requests.len() >= room) {
             if self.batches.len() * room >= MOST_WAITING {
                 return Err("has too many requests");
