@@ -103,6 +103,10 @@ impl Load {
         self.leave_queue(ADMITTED)
     }
 
+    pub fn is_admitted(&self) -> bool {
+        self.admission.load(Acquire) == ADMITTED
+    }
+
     /// Takes the load's flights away from it, unless it is past the bulkhead.
     pub fn overtake(&self) -> bool {
         let overtaken = self.leave_queue(OVERTAKEN);

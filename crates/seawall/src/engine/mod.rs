@@ -132,10 +132,13 @@ impl<K: Key, V: Value> Engine<K, V> {
         round: &mut Round<'_>,
     ) -> Step<'e, K, V> {
         let resumed = lead.with(|flight| {
-            if !flight.void {
+            // Nested reads joined it because it had a permit. If it may have to queue for one again,
+            // which their parents may hold, they must begin again and overtake it.
+            let goes_on = !flight.void && (round.has_permit || !flight.load.is_admitted());
+            if goes_on {
                 (flight.load, flight.tags) = self.enlist(declared, round);
             }
-            !flight.void
+            goes_on
         });
         if resumed { Step::Lead(lead) } else { Step::Begin }
     }

@@ -44,6 +44,11 @@ fn under_faults_no_invalidated_value_is_served_and_no_read_fails() {
 }
 
 #[test]
+fn a_follower_that_has_given_back_its_permit_strands_no_nested_read() {
+    run_seed(1388, false);
+}
+
+#[test]
 fn a_seed_always_gives_the_same_history() {
     assert_eq!(run_seed(7, true), run_seed(7, true));
 }
