@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use seawall::{Lookup, Seawall};
 
+use crate::attributes;
 use crate::workload::{Requests, Row};
 
 /// Long enough that nothing expires or is refreshed during a run.
@@ -23,6 +24,11 @@ pub enum Kind {
     Tagged,
     /// Tags elsewhere in the instance are being invalidated all the while.
     TaggedAmidInvalidations,
+    Attribute,
+    SyncAttribute,
+    Loading,
+    Cached,
+    ConcurrentCached,
     LocalPeek,
     LocalGet,
     Quick,
@@ -44,6 +50,11 @@ impl Kind {
             Self::GetOrLoad => "`get_or_load`".into(),
             Self::Tagged => "with two tags".into(),
             Self::TaggedAmidInvalidations => "with two tags, amid tag invalidations".into(),
+            Self::Attribute => "`#[seawall::cached]`".into(),
+            Self::SyncAttribute => "the same, synchronous".into(),
+            Self::Loading => "`LoadingCache::load`".into(),
+            Self::Cached => "the cached crate's `#[cached]`".into(),
+            Self::ConcurrentCached => "its `#[concurrent_cached]`".into(),
             Self::LocalPeek => "`seawall-local` `peek`".into(),
             Self::LocalGet => "`seawall-local` `get`".into(),
             Self::Quick => quick.into(),
@@ -60,6 +71,11 @@ impl Kind {
             Self::GetOrLoad => get_or_load(capacity),
             Self::Tagged => tagged(capacity, usize::MAX),
             Self::TaggedAmidInvalidations => tagged(capacity, 10_000),
+            Self::Attribute => attributes::attribute(capacity),
+            Self::SyncAttribute => attributes::sync_attribute(capacity),
+            Self::Loading => attributes::loading(capacity),
+            Self::Cached => attributes::peer(),
+            Self::ConcurrentCached => attributes::sharded_peer(),
             Self::LocalPeek => local::<R>(capacity, |cache, key| cache.peek(key, |row| row.read())),
             Self::LocalGet => {
                 local::<R>(capacity, |cache, key| cache.get(key).map(|row| row.read()))
@@ -103,7 +119,7 @@ fn get_or_insert<R: Requests, C: Sync + 'static>(
 }
 
 /// For caches that take a loader. `read` adds one to its counter for each load.
-fn read_through<R: Requests>(
+pub fn read_through<R: Requests>(
     read: impl AsyncFn(&R::Form, &mut u64) -> u64 + Sync + 'static,
 ) -> Player<R> {
     Box::new(move |requests, range| {
@@ -118,12 +134,12 @@ fn read_through<R: Requests>(
     })
 }
 
-fn load(loads: &mut u64) -> Row {
+pub fn load(loads: &mut u64) -> Row {
     *loads += 1;
     Row::new()
 }
 
-fn seawall<R: Requests>(wall: &Seawall, capacity: usize) -> seawall::Cache<R::Key, Row> {
+pub fn seawall<R: Requests>(wall: &Seawall, capacity: usize) -> seawall::Cache<R::Key, Row> {
     wall.cache("rows").ttl(TTL).capacity(capacity).build().unwrap()
 }
 

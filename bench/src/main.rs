@@ -1,5 +1,6 @@
 //! Seawall beside its peers. `bench/run` runs every part; docs/performance.md has the method.
 
+mod attributes;
 mod contestants;
 mod hit_ratio;
 mod memory;
@@ -18,6 +19,8 @@ enum Part {
     Hits(speed::Options),
     /// Reads with room for a tenth of the keys, loading the rest
     ReadThrough(speed::Options),
+    /// The same through attributes and a loading cache
+    Attributes(speed::Options),
     /// Bytes per entry, and growth over many distinct keys
     Memory,
     /// `seawall replay` and the peers on a folder of *.txt.zst access logs
@@ -41,6 +44,7 @@ fn main() -> anyhow::Result<()> {
     match Part::parse() {
         Part::Hits(options) => speed::hits(&options),
         Part::ReadThrough(options) => speed::read_through(&options),
+        Part::Attributes(options) => speed::attributes(&options),
         Part::Memory => memory::compare()?,
         Part::HitRatio { traces } => hit_ratio::compare(&traces)?,
         Part::AttachedHits(options) => remote::compare(&remote::ATTACHED_HITS, &options)?,

@@ -44,6 +44,19 @@ pub fn hits(options: &Options) {
     report("Hits on one hot key", &ratios[..2], &one_key, Keys::AllCached);
 }
 
+pub fn attributes(options: &Options) {
+    let ratios = [
+        (Attribute, GetOrLoad),
+        (SyncAttribute, GetOrLoad),
+        (Loading, GetOrLoad),
+        (Attribute, Cached),
+        (Attribute, ConcurrentCached),
+    ];
+    report("Hits through attributes", &ratios, options, Keys::AllCached);
+    let small = Options { entries: options.entries[..1].into(), threads: options.threads.clone() };
+    report("Read-through by attributes", &ratios[..3], &small, Keys::TenTimesTheRoom);
+}
+
 pub fn read_through(options: &Options) {
     let ratios = [
         (LocalPeek, Quick),

@@ -8,6 +8,8 @@ use std::ops::Range;
 use seawall::Lookup;
 use serde::{Deserialize, Serialize};
 
+use crate::attributes::Memoized;
+
 const ZIPF: f64 = 0.99;
 const TEXT_LEN: usize = 24;
 
@@ -27,7 +29,7 @@ impl Row {
 }
 
 /// Requests, with their keys laid out in order so that fetching a key costs next to nothing.
-pub trait Requests: Sync + 'static {
+pub trait Requests: Memoized<Self::Form> + Sync + 'static {
     const NAME: &str;
     type Key: seawall::Key + Serialize + Borrow<Self::Form>;
     type Form: ?Sized + Sync + Hash + Eq + Lookup<Self::Key> + ToOwned<Owned = Self::Key>;

@@ -21,7 +21,7 @@ use crate::subjects::{BULKHEAD, Subject};
 use crate::wire::{self, Change, FromWorker, Key, Order, Read, ToWorker, Written};
 
 pub const WORKERS: usize = 4;
-const PATIENCE: Duration = Duration::from_secs(45);
+const PATIENCE: Duration = Duration::from_secs(120);
 
 /// Four instances of one subject, and the origin that they share.
 pub struct Crew {

@@ -7,6 +7,7 @@ mod clock;
 mod crew;
 mod drills;
 mod history;
+mod jobs;
 mod origin;
 mod relay;
 mod report;

@@ -13,6 +13,8 @@ use crate::subjects::Subject;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Backend {
+    /// No server, so that the workers share nothing
+    Embedded,
     Redis,
     Sentinel,
     Cluster,
@@ -38,6 +40,7 @@ impl Backend {
             (url(&servers), Box::new(servers))
         }
         match self {
+            Self::Embedded => keep((), |()| String::new()),
             Self::Redis => keep(Redis::start(), Redis::url),
             Self::Sentinel => keep(Sentinel::start(), Sentinel::url),
             Self::Cluster => keep(Cluster::start(), Cluster::url),
@@ -102,6 +105,7 @@ impl Case {
 impl fmt::Display for Case {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         let backend = match self.backend {
+            Backend::Embedded => "no server",
             Backend::Redis => "Redis",
             Backend::Sentinel => "Sentinel",
             Backend::Cluster => "Cluster",

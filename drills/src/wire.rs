@@ -6,6 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::clock::Moment;
+use crate::jobs::Job;
 
 pub type Key = u64;
 /// Rises with each write to a row, from 0.
@@ -34,6 +35,8 @@ pub enum Order {
     Watch { key: Key, pause: Duration, patience: Duration },
     /// Gives whether the cache says that it is connected and has nothing queued.
     Settled,
+    /// Works a loading cache of its own. Gives `Done`.
+    Job(Job),
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]

@@ -40,16 +40,16 @@ pub fn run(subject: Subject, url: &str) -> anyhow::Result<()> {
     let mut runtime = tokio::runtime::Builder::new_multi_thread();
     runtime.worker_threads(2).enable_all().build()?.block_on(async {
         match subject {
-            Subject::Seawall => serve(Seawall::connect(url).await?).await,
-            Subject::ByHand => serve(ByHand::connect(url).await?).await,
-            Subject::Amalgam => serve(Amalgam::connect(url, false).await?).await,
-            Subject::AmalgamStrict => serve(Amalgam::connect(url, true).await?).await,
+            Subject::Seawall => serve(Seawall::connect(url).await?, url).await,
+            Subject::ByHand => serve(ByHand::connect(url).await?, url).await,
+            Subject::Amalgam => serve(Amalgam::connect(url, false).await?, url).await,
+            Subject::AmalgamStrict => serve(Amalgam::connect(url, true).await?, url).await,
         }
     })
 }
 
 /// Ends when the coordinator does, so that no worker outlives it.
-async fn serve(cache: impl Cache) -> anyhow::Result<()> {
+async fn serve(cache: impl Cache, url: &str) -> anyhow::Result<()> {
     let (cache, loader) = (Arc::new(cache), Loader::default());
     let mut lines = BufReader::new(stdin()).lines();
     while let Some(line) = lines.next_line().await? {
@@ -58,9 +58,9 @@ async fn serve(cache: impl Cache) -> anyhow::Result<()> {
                 _ = loader.waiting.lock().remove(&id).context("no such load")?.send(version);
             }
             ToWorker::Order { id, order } => {
-                let (cache, loader) = (cache.clone(), loader.clone());
+                let (cache, loader, url) = (cache.clone(), loader.clone(), url.to_owned());
                 spawn(async move {
-                    tell(&FromWorker::Done { id, reply: obey(order, cache, loader).await });
+                    tell(&FromWorker::Done { id, reply: obey(order, cache, loader, &url).await });
                 });
             }
         }
@@ -74,7 +74,7 @@ fn tell(message: &FromWorker) {
     }
 }
 
-async fn obey(order: Order, cache: Arc<impl Cache>, loader: Loader) -> Value {
+async fn obey(order: Order, cache: Arc<impl Cache>, loader: Loader, url: &str) -> Value {
     match order {
         Order::Read { keys, width, at } => {
             if at > now() {
@@ -91,6 +91,7 @@ async fn obey(order: Order, cache: Arc<impl Cache>, loader: Loader) -> Value {
             json!(Written { worker: process::id(), key, version, ended: now(), outcome })
         }
         Order::Watch { key, pause, patience } => json!(watch(&*cache, key, pause, patience).await),
+        Order::Job(job) => json!(job.run(url).await.expect("a job failed")),
         Order::Settled => json!(cache.settled()),
     }
 }

@@ -147,6 +147,21 @@ impl<K: Hash + Eq, V> Cache<K, V> {
         }
     }
 
+    /// Shows `visit` each entry with its age, and a number that is higher the more it is in use.
+    /// This is not a use of them. Like the closure of [`peek`](Self::peek), it must not block.
+    pub fn for_each(&self, mut visit: impl FnMut(&K, &V, Age<'_>, u8)) {
+        let Inner { table, clock, .. } = &*self.0;
+        for shard in 0..table.shards() {
+            let (pinned, now) = (table.pin(), clock.coarse());
+            for (id, node) in pinned.nodes(shard) {
+                if self.0.deadline(shard, id, node) > now {
+                    let age = Age::new(node.stored_at, now, clock);
+                    visit(&node.key, &node.value, age, node.marks.heat());
+                }
+            }
+        }
+    }
+
     /// Removes every entry that was stored before the call.
     pub fn clear(&self) {
         self.retain(|_, _| false);

@@ -13,6 +13,7 @@ mod key;
 #[cfg(feature = "memcached")]
 mod memcached;
 mod open;
+mod partition;
 #[cfg(feature = "redis")]
 mod redis;
 mod request;
@@ -26,5 +27,6 @@ pub use client::{Client, Hearing, NodeStatus, Observer, Pending, Replies, Timing
 pub use fault::Fault;
 pub use key::Key;
 pub use open::open;
+pub use partition::Partition;
 pub use request::{Action, Condition, Put, Reply, Request};
 pub use store::{Connection, Layout, Limits, Listener, Placement, Status, Store};

@@ -13,8 +13,21 @@ pub struct Answer<V> {
     pub source: Source,
     /// The time since it was loaded or set. It can read a few milliseconds high.
     pub age: Duration,
-    /// Whether it is past its TTL.
+    /// Whether it is past its TTL or, in an active cache, waiting to be refreshed.
     pub stale: bool,
+    pub(crate) note: Note,
+}
+
+/// What an answer leaves for the background to do.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Note {
+    Nothing,
+    /// Its entry is due for a refresh that nobody is known to be making.
+    Due,
+    /// An invalidation kept it from being stored.
+    Void,
+    /// The remote tier was out of reach, and does not have it.
+    Unshared,
 }
 
 /// Who supplied an [`Answer`].
@@ -29,6 +42,8 @@ pub enum Source {
     Flight,
     /// This read's own loader.
     Origin,
+    /// The [membership filter](crate::CacheBuilder::filter), which knows the key to be absent.
+    Filter,
 }
 
 impl<V> Clone for Answer<V> {
@@ -51,6 +66,7 @@ pub struct Loaded<V> {
     pub(crate) value: Option<Arc<V>>,
     pub(crate) ttl: Option<Duration>,
     pub(crate) tags: Vec<String>,
+    pub(crate) is_kept: bool,
 }
 
 impl<V> Loaded<V> {
@@ -66,12 +82,18 @@ impl<V> Loaded<V> {
 
     /// The origin has no such key.
     pub fn absent() -> Self {
-        Self { value: None, ttl: None, tags: Vec::new() }
+        Self { value: None, ttl: None, tags: Vec::new(), is_kept: true }
     }
 
     /// Replaces the cache's TTL for this entry. Jitter still applies.
     pub fn ttl(mut self, ttl: Duration) -> Self {
         self.ttl = Some(ttl);
+        self
+    }
+
+    /// Gives it only to the callers who shared its load, in any instance. The next read loads again.
+    pub fn uncached(mut self) -> Self {
+        self.is_kept = false;
         self
     }
 

@@ -12,7 +12,7 @@ use crate::cache::{Key, Value};
 use crate::engine::Engine;
 use crate::error::Error;
 use crate::local::Accept;
-use crate::read::Want;
+use crate::read::{Manner, Want};
 use crate::stored::Stored;
 
 /// Several keys of a cache; see [`Cache::entries`](crate::Cache::entries).
@@ -50,7 +50,7 @@ where
         I: IntoIterator<Item = (K, V)>,
         E: Send + Sync + 'static,
     {
-        self.gather(loader, false, |stored, _| stored.value.clone(), |answer| answer.value).await
+        self.values(loader, Manner::default()).await
     }
 
     /// Like [`or_load`](Self::or_load), with the additions of [`Entry::read`](crate::Entry::read).
@@ -64,14 +64,16 @@ where
         L: Into<Loaded<V>>,
         E: Send + Sync + 'static,
     {
-        self.gather(loader, true, Stored::answer, |answer| answer).await
+        let manner = Manner { learns: true, ..Manner::default() };
+        self.gather(loader, manner, Stored::answer, |answer| answer).await
     }
 
     /// As [`Cache::get`](crate::Cache::get) for each key, in one round trip per node.
     pub async fn get(self) -> Result<Vec<Option<Arc<V>>>, Error> {
-        let (slots, mut wants) = self.sort(Accept::Fresh, |stored, _| stored.value.clone());
+        let (slots, mut wants) = self.sort(Accept::Fresh, |_, stored, _| stored.value.clone());
         if let Some(tier) = &self.engine.remote {
             self.engine.glance_all(tier, &mut wants, Accept::Fresh).await?;
+            self.engine.outwait_sets(tier, &mut wants, Accept::Fresh).await?;
         }
         let found: Vec<_> = wants.into_iter().map(|want| want.answer()?.value).collect();
         Ok(slots.into_iter().map(|slot| slot.or_else(|at| found[at].clone())).collect())
@@ -91,23 +93,39 @@ where
         self.engine.invalidate_all(&Vec::from_iter(self.keys)).await
     }
 
+    pub(crate) async fn values<F, I, L, E>(
+        self,
+        loader: impl FnMut(Vec<K>) -> F,
+        manner: Manner,
+    ) -> Result<Vec<Option<Arc<V>>>, Error<E>>
+    where
+        F: Future<Output = Result<I, E>>,
+        I: IntoIterator<Item = (K, L)>,
+        L: Into<Loaded<V>>,
+        E: Send + Sync + 'static,
+    {
+        self.gather(loader, manner, |stored, _| stored.value.clone(), |answer| answer.value).await
+    }
+
     /// Takes the local hits, and makes a want of each other key. One given twice is wanted once.
     #[allow(clippy::type_complexity)]
-    fn sort<R>(
+    pub(crate) fn sort<R>(
         &self,
         accept: Accept,
-        from_hit: impl Fn(&Stored<V>, Age<'_>) -> R,
+        from_hit: impl Fn(&Q, &Stored<V>, Age<'_>) -> R,
     ) -> (Vec<Slot<R>>, Vec<Want<'a, Q, K, V>>) {
         let mut slots = Vec::with_capacity(self.keys.len());
         let (mut wants, mut wanted) = (Vec::new(), HashMap::default());
         for key in self.keys {
-            slots.push(match self.engine.local.hit(key, accept, &from_hit) {
-                Some(hit) => Slot::Hit(hit),
-                None => Slot::Want(*wanted.entry(key.to_key()).or_insert_with(|| {
-                    wants.push(Want::new(key, self.tags.as_ref().map(|tags| tags(key))));
-                    wants.len() - 1
-                })),
-            });
+            slots.push(
+                match self.engine.local.hit(key, accept, |stored, age| from_hit(key, stored, age)) {
+                    Some(hit) => Slot::Hit(hit),
+                    None => Slot::Want(*wanted.entry(key.to_key()).or_insert_with(|| {
+                        wants.push(Want::new(key, self.tags.as_ref().map(|tags| tags(key))));
+                        wants.len() - 1
+                    })),
+                },
+            );
         }
         (slots, wants)
     }
@@ -115,7 +133,7 @@ where
     async fn gather<F, I, L, E, R>(
         self,
         mut loader: impl FnMut(Vec<K>) -> F,
-        learns: bool,
+        manner: Manner,
         from_hit: impl Fn(&Stored<V>, Age<'_>) -> R,
         from_answer: impl Fn(Answer<V>) -> R,
     ) -> Result<Vec<R>, Error<E>>
@@ -125,19 +143,17 @@ where
         L: Into<Loaded<V>>,
         E: Send + Sync + 'static,
     {
-        let (slots, mut wants) =
-            self.sort(Accept::Settled { declares: self.tags.is_some() }, from_hit);
+        let (slots, mut wants) = self
+            .sort(Accept::Settled { declares: self.tags.is_some() }, |_, stored, age| {
+                from_hit(stored, age)
+            });
         if let Some(tier) = self.engine.remote.as_ref().filter(|tier| !tier.has_local()) {
             Box::pin(self.engine.glance_all(tier, &mut wants, Accept::Settled { declares: false }))
                 .await?;
         }
         if !wants.iter().all(Want::is_done) {
-            let load_led = |wants: &[Want<'a, Q, K, V>]| {
-                let led = wants.iter().filter(|want| want.is_led());
-                let keys: Vec<K> = led.map(|want| want.key.to_key()).collect();
-                loader(keys.clone()).map_ok(|rows| in_order(keys, rows))
-            };
-            Box::pin(self.engine.read(&mut wants, learns, load_led)).await?;
+            let load = |wants: &[Want<'a, Q, K, V>]| load_led(wants, &mut loader);
+            Box::pin(self.engine.read(&mut wants, manner, load)).await?;
         }
 
         let answers: Vec<_> = wants.into_iter().map(Want::into_answer).collect();
@@ -148,19 +164,34 @@ where
     }
 }
 
-enum Slot<R> {
+pub(crate) enum Slot<R> {
     Hit(R),
     /// An index into the wants.
     Want(usize),
 }
 
 impl<R> Slot<R> {
-    fn or_else(self, answer: impl FnOnce(usize) -> R) -> R {
+    pub fn or_else(self, answer: impl FnOnce(usize) -> R) -> R {
         match self {
             Self::Hit(hit) => hit,
             Self::Want(at) => answer(at),
         }
     }
+}
+
+/// Calls a batch loader with the keys that are led.
+pub(crate) fn load_led<K: Key, V, Q: Lookup<K> + ?Sized, F, I, L, E>(
+    wants: &[Want<'_, Q, K, V>],
+    loader: &mut dyn FnMut(Vec<K>) -> F,
+) -> impl Future<Output = Result<Vec<Loaded<V>>, E>> + use<K, V, Q, F, I, L, E>
+where
+    F: Future<Output = Result<I, E>>,
+    I: IntoIterator<Item = (K, L)>,
+    L: Into<Loaded<V>>,
+{
+    let led = wants.iter().filter(|want| want.is_led());
+    let keys: Vec<K> = led.map(|want| want.key.to_key()).collect();
+    loader(keys.clone()).map_ok(|rows| in_order(keys, rows))
 }
 
 /// The row for each key, or its absence.

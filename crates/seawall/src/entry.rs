@@ -12,7 +12,7 @@ use crate::cache::{Key, Value};
 use crate::engine::Engine;
 use crate::error::Error;
 use crate::local::Accept;
-use crate::read::Want;
+use crate::read::{Manner, Want};
 use crate::stored::Stored;
 
 /// One key of a cache; see [`Cache::entry`](crate::Cache::entry).
@@ -51,7 +51,7 @@ where
         async move {
             match self.engine.local.hit(self.key, self.accept(), |stored, _| stored.value.clone()) {
                 Some(value) => Ok(value),
-                None => Ok(self.miss(loader, false).await?.value),
+                None => Ok(self.miss(loader, Manner::default()).await?.value),
             }
         }
     }
@@ -77,7 +77,7 @@ where
     {
         match self.engine.local.hit(self.key, self.accept(), Stored::answer) {
             Some(answer) => Ok(answer),
-            None => self.miss(loader, true).await,
+            None => self.miss(loader, Manner { learns: true, ..Manner::default() }).await,
         }
     }
 
@@ -109,10 +109,10 @@ where
     /// Boxed and out of line, so that the future of a hit is a few words and its code is short. So
     /// is that of a remote hit, of which hundreds may be waiting at once.
     #[inline(never)]
-    fn miss<F, L, E>(
+    pub(crate) fn miss<F, L, E>(
         self,
         loader: impl FnOnce() -> F,
-        learns: bool,
+        manner: Manner,
     ) -> impl Future<Output = Result<Answer<V>, Error<E>>>
     where
         F: Future<Output = Result<L, E>>,
@@ -122,14 +122,14 @@ where
         let (engine, accept) = (self.engine, self.accept());
         let mut want = Want::new(self.key, self.tags.map(|tags| tags()));
         let Some(tier) = &engine.remote else {
-            return Either::Left(Box::pin(read_one(engine, want, loader, learns)));
+            return Either::Left(Box::pin(read_one(engine, want, loader, manner)));
         };
         Either::Right(Box::pin(async move {
             engine.glance(tier, &mut want, accept).await?;
             if want.is_done() {
                 return Ok(want.into_answer());
             }
-            Box::pin(read_one(engine, want, loader, learns)).await
+            Box::pin(read_one(engine, want, loader, manner)).await
         }))
     }
 }
@@ -138,7 +138,7 @@ async fn read_one<'a, K: Key, V: Value, Q: Lookup<K> + ?Sized, F, L, E>(
     engine: &'a Engine<K, V>,
     want: Want<'a, Q, K, V>,
     loader: impl FnOnce() -> F,
-    learns: bool,
+    manner: Manner,
 ) -> Result<Answer<V>, Error<E>>
 where
     F: Future<Output = Result<L, E>>,
@@ -150,7 +150,7 @@ where
         let loader = loader.take().expect("a read loads each key at most once");
         loader().map_ok(|loaded| [loaded.into()])
     };
-    engine.read(&mut wants, learns, load_once).await?;
+    engine.read(&mut wants, manner, load_once).await?;
     let [want] = wants;
     Ok(want.into_answer())
 }

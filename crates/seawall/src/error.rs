@@ -51,6 +51,22 @@ pub enum Error<E = Infallible> {
     /// From [`shutdown`](crate::Seawall::shutdown): the remote keys that are still to be deleted.
     #[error("{} invalidations have not reached the remote tier; retry once it is up", .0.len())]
     Unapplied(Vec<String>),
+    /// From [`refresh`](crate::LoadingCache::refresh): the keys are invalidated, but some will be
+    /// loaded only when they are next read.
+    #[error(
+        "the refresh queue is full, so keys were only invalidated; slow down, or raise `queue_capacity`"
+    )]
+    QueueFull,
+    /// So many keys were left by a [warm-up](crate::LoadingCache::warm), or by an active cache's
+    /// refresh queue at [`shutdown`](crate::Seawall::shutdown).
+    #[error("{0} keys were not loaded; the cache's `last_error` has the cause")]
+    Unloaded(u64),
+    /// A warm-up's stream, a listing of the origin's keys or a list of hot keys failed.
+    #[error("the keys could not be listed: {0}")]
+    Unlisted(String),
+    /// From [`shutdown`](crate::Seawall::shutdown): a list of hot keys could not be written.
+    #[error("the hot keys were not saved: {0}")]
+    NotSaved(String),
     /// A key cannot be encoded, or a batch has not one value for each key.
     #[error("{0}")]
     Invalid(String),
@@ -74,7 +90,7 @@ impl<E> Clone for Error<E> {
 }
 
 impl<E> Error<E> {
-    fn with_origin<F>(&self, convert: impl FnOnce(&Arc<E>) -> Arc<F>) -> Error<F> {
+    pub(crate) fn with_origin<F>(&self, convert: impl FnOnce(&Arc<E>) -> Arc<F>) -> Error<F> {
         match self {
             Self::Origin(error) => Error::Origin(convert(error)),
             Self::Overloaded => Error::Overloaded,
@@ -88,6 +104,10 @@ impl<E> Error<E> {
             Self::Unavailable(reason) => Error::Unavailable(reason.clone()),
             Self::Contended => Error::Contended,
             Self::Unapplied(keys) => Error::Unapplied(keys.clone()),
+            Self::QueueFull => Error::QueueFull,
+            Self::Unloaded(keys) => Error::Unloaded(*keys),
+            Self::Unlisted(cause) => Error::Unlisted(cause.clone()),
+            Self::NotSaved(cause) => Error::NotSaved(cause.clone()),
             Self::Invalid(message) => Error::Invalid(message.clone()),
             Self::Config(message) => Error::Config(message.clone()),
         }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::answer::{Answer, Source};
+use crate::answer::{Answer, Note, Source};
 use crate::freshness::Life;
 use crate::remote::Proof;
 use crate::tags::TagSet;
@@ -22,6 +22,7 @@ pub(crate) struct Fill<V> {
     /// must not be handed this.
     pub trusted_until: u64,
     pub keep: Keep,
+    pub note: Note,
 }
 
 /// On what terms the local tier keeps a [`Fill`].
@@ -50,7 +51,7 @@ impl<V> Fill<V> {
     #[inline]
     pub fn answer(&self, source: Source) -> Answer<V> {
         let age = Duration::from_nanos(self.age);
-        Answer { value: self.value.clone(), source, age, stale: self.stale }
+        Answer { value: self.value.clone(), source, age, stale: self.stale, note: self.note }
     }
 
     #[inline]

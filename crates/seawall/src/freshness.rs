@@ -15,6 +15,7 @@ const DUE_AT_SOONEST: f32 = 0.5;
 /// How many times the last load's duration a refresh is given to finish.
 const LOAD_MARGIN: f32 = 3.0;
 
+const SHORTEST_PAUSE: Duration = Duration::from_millis(2);
 const SHORTEST_BACK_OFF: Duration = Duration::from_millis(250);
 const LONGEST_BACK_OFF: Duration = Duration::from_secs(10);
 
@@ -25,6 +26,8 @@ pub(crate) struct Freshness {
     pub jitter: f32,
     pub while_revalidate: Span,
     pub if_error: Span,
+    /// Whether values are replaced in place, and every read takes them however stale.
+    pub is_active: bool,
 }
 
 /// What a read may do with a valid entry.
@@ -45,6 +48,11 @@ pub(crate) struct Life {
     pub ttl: Span,
     /// How long any policy could serve it.
     pub kept: Span,
+}
+
+impl Life {
+    /// Of what is not to be cached.
+    pub const NONE: Self = Self { due: Span::ZERO, ttl: Span::ZERO, kept: Span::ZERO };
 }
 
 impl Freshness {
@@ -83,14 +91,17 @@ impl Freshness {
         }
     }
 
-    /// When to look again at an entry that another instance is refreshing.
+    /// When to look again at an entry that another instance is refreshing: in time to find the new
+    /// value before the old one ends.
     pub fn put_off(&self, age: Span, ttl: Span) -> Span {
-        let pause = Span::from(SHORTEST_BACK_OFF).as_nanos();
+        let [shortest, longest] = [SHORTEST_PAUSE, SHORTEST_BACK_OFF].map(Span::from);
+        let left = self.usable(ttl).as_nanos() - age.as_nanos();
+        let pause = (left / 3.0).clamp(shortest.as_nanos(), longest.as_nanos());
         Span::from_nanos(age.as_nanos() + pause).min(self.usable(ttl))
     }
 
     /// Until when an entry may be served while it is being refreshed.
-    fn usable(&self, ttl: Span) -> Span {
+    pub fn usable(&self, ttl: Span) -> Span {
         Span::from_nanos(ttl.as_nanos() + self.while_revalidate.as_nanos())
     }
 }

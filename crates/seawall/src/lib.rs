@@ -27,23 +27,29 @@
 //! and their defaults. Reads that wait need a Tokio runtime with its timer enabled.
 
 mod answer;
+#[doc(hidden)]
+pub mod attribute;
 mod builder;
 mod cache;
 pub mod codec;
+mod config;
 mod engine;
 mod entries;
 mod entry;
 mod error;
 mod fill;
+mod filter;
 mod flights;
 mod freshness;
 mod gate;
 mod load;
+mod loading;
 mod local;
 #[cfg(all(test, seawall_loom))]
 mod loom_tests;
 mod origin;
 mod read;
+mod readiness;
 mod reclaim;
 mod remote;
 mod stats;
@@ -59,9 +65,11 @@ pub use cache::{Cache, Key, Value};
 pub use entries::Entries;
 pub use entry::Entry;
 pub use error::Error;
+pub use loading::{Batched, BoxError, Listed, Loader, LoadingCache, Progress};
 pub use origin::{BreakerState, Origin, OriginBuilder, OriginStats};
 pub use remote::RemoteStatus;
 pub use seawall_local::{Cause, Lookup};
+pub use seawall_macros::{cache_put, cached, invalidates};
 pub use seawall_remote::{Fault, NodeStatus, Store, testing};
 pub use stats::Stats;
 pub use wall::Seawall;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use seawall_local::sync::Mutex;
 use seawall_local::sync::atomic::AtomicU8;
-use seawall_local::sync::atomic::Ordering::{AcqRel, Acquire};
+use seawall_local::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use tokio::sync::{Notify, Semaphore};
 
 use crate::origin::Guard;
@@ -29,6 +29,7 @@ pub(crate) struct Load {
     instance: usize,
     origin: usize,
     admission: AtomicU8,
+    excused: std::sync::atomic::AtomicBool,
     pub overtaken: Notify,
     /// This load's bulkhead permit, which one nested load at a time may borrow.
     pub loan: Semaphore,
@@ -64,6 +65,7 @@ impl Load {
             instance: address(tags),
             origin: origin.map_or(0, address),
             admission: AtomicU8::new(if admitted { ADMITTED } else { QUEUED }),
+            excused: false.into(),
             overtaken: Notify::new(),
             loan: Semaphore::new(1),
             inheritance: Mutex::default(),
@@ -119,6 +121,15 @@ impl Load {
     fn leave_queue(&self, how: u8) -> bool {
         let before = self.admission.compare_exchange(QUEUED, how, AcqRel, Acquire);
         before.err().is_none_or(|already| already == how)
+    }
+
+    /// Says that the origin ignores the error which the loader is about to convert to another type.
+    pub fn excuse(&self) {
+        self.excused.store(true, Relaxed);
+    }
+
+    pub fn is_excused(&self) -> bool {
+        self.excused.load(Relaxed)
     }
 
     #[inline]

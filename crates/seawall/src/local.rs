@@ -21,24 +21,19 @@ pub(crate) enum Accept {
     Fresh,
     /// Only what needs no refresh yet, and has its tags if the read `declares` some.
     Settled { declares: bool },
+    /// Anything that may be served while it is refreshed.
+    Usable,
 }
 
 impl Accept {
-    /// The age from which `stored` is no longer taken, given its TTL.
+    /// An age up to which `stored` is taken, given its TTL.
     #[inline(always)]
     fn limit<V>(self, stored: &Stored<V>, ttl: Span) -> Span {
         match self {
-            Self::Fresh => ttl,
+            Self::Fresh | Self::Usable => ttl,
             Self::Settled { .. } => stored.due.get().min(ttl),
         }
     }
-}
-
-/// Judges by the precise clock, and by the entry's proof, what the coarse clock could not pass.
-#[cold]
-#[inline(never)]
-fn is_good_after_all<V>(stored: &Stored<V>, age: Age<'_>, accept: Accept, horizon: u64) -> bool {
-    age.is_under(accept.limit(stored, stored.ttl())) && stored.is_trusted(age, horizon)
 }
 
 pub(crate) type Values<'p, K, V> = Batch<'p, K, Stored<V>>;
@@ -51,7 +46,7 @@ pub(crate) struct Local<K, V> {
     /// Whether an entry without tags takes those that a read declares. One that has been in the
     /// remote tier cannot: nothing says whether they were invalidated since it was loaded.
     pub adopts: bool,
-    pub _reclaimer: Arc<Reclaimer<K, V>>,
+    pub reclaimer: Arc<Reclaimer<K, V>>,
 }
 
 impl<K: Key, V: Value> Local<K, V> {
@@ -90,12 +85,30 @@ impl<K: Key, V: Value> Local<K, V> {
             let declares = matches!(accept, Accept::Settled { declares: true });
             let is_plain = age.is_well_under(accept.limit(stored, stored.vouched()))
                 && age.is_well_before(horizon);
-            let is_good = is_plain || is_good_after_all(stored, age, accept, horizon);
+            let is_good = is_plain || self.is_good_after_all(stored, age, accept, horizon);
             (is_good && stored.holds(&self.validity, declares)).then(|| {
                 self.bequeath(stored);
                 take(stored, age)
             })
         })
+    }
+
+    /// Judges by the precise clock, and by the entry's proof, what the coarse clock could not pass.
+    #[cold]
+    #[inline(never)]
+    fn is_good_after_all(
+        &self,
+        stored: &Stored<V>,
+        age: Age<'_>,
+        accept: Accept,
+        horizon: u64,
+    ) -> bool {
+        let is_young = match accept {
+            Accept::Fresh if self.freshness.is_active => true,
+            Accept::Usable => self.standing(stored, age) != Standing::Spare,
+            _ => age.is_under(accept.limit(stored, stored.ttl())),
+        };
+        is_young && stored.is_trusted(age, horizon)
     }
 
     /// Lends `look` the key's entry if it is valid, however stale. Call it under the key's fence.

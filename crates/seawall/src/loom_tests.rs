@@ -37,7 +37,8 @@ enum Reader {
 
 impl Rig {
     fn begin(&self, declared: Option<&[String]>) -> (Step<'_, u8, u32>, Option<u64>) {
-        let mut round = Round { parent: None, has_permit: false, load: None };
+        let mut round =
+            Round { parent: None, has_permit: false, manner: Default::default(), load: None };
         let step = self.cache.0.begin::<_, Infallible>(&0, declared, &mut round).unwrap();
         (step, round.load.map(|load| load.stamp))
     }

@@ -8,7 +8,7 @@ use seawall_local::sync::atomic::AtomicU64;
 use seawall_local::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use seawall_local::{Age, Span};
 
-use crate::answer::{Answer, Source};
+use crate::answer::{Answer, Note, Source};
 use crate::fill::{Fill, Keep};
 use crate::remote::Proof;
 use crate::tags::{TagSet, Validity};
@@ -161,9 +161,15 @@ impl<V> Stored<V> {
         holds
     }
 
+    /// Makes it stale and due. It must have no proof.
+    pub fn outdate(&self) {
+        self.vouched.set(Span::ZERO);
+        self.due.set(Span::ZERO);
+    }
+
     pub fn answer(&self, age: Age<'_>) -> Answer<V> {
         let age = age.exact();
         let stale = Span::from(age) >= self.ttl();
-        Answer { value: self.value.clone(), source: Source::Local, age, stale }
+        Answer { value: self.value.clone(), source: Source::Local, age, stale, note: Note::Nothing }
     }
 }

@@ -25,6 +25,8 @@ const REMEMBERED: usize = 1024;
 /// it for good, and the name gets a new version when it is next used.
 pub(crate) struct Tag {
     void: AtomicBool,
+    /// Whether loading caches are to reload the entries that it voids.
+    reloads: std::sync::atomic::AtomicBool,
     name: Arc<str>,
     shard: Arc<Mutex<Shard>>,
 }
@@ -119,6 +121,10 @@ impl TagSet {
         self.own.iter().chain(self.inherited.iter().flat_map(|list| &list.tags))
     }
 
+    pub fn wants_reload(&self) -> bool {
+        self.iter().any(|carried| carried.tag.reloads.load(Relaxed))
+    }
+
     #[inline(never)]
     fn is_void(&self, sequence: u64) -> bool {
         any_void(&self.own) || self.inherited.as_ref().is_some_and(|tags| tags.is_void(sequence))
@@ -183,6 +189,12 @@ impl Tags {
         });
     }
 
+    /// Has the entries that carry `name` reloaded once it is invalidated.
+    pub fn reload(&self, name: &str) {
+        let tag = self.locate(name).0.lock().current.get(name).and_then(Weak::upgrade);
+        tag.inspect(|tag| tag.reloads.store(true, Relaxed));
+    }
+
     /// The version of `name` that held at `since`: void if it was invalidated later.
     pub fn resolve(&self, name: &str, since: u64) -> Arc<Tag> {
         let (shard, hash) = self.locate(name);
@@ -192,7 +204,12 @@ impl Tags {
             return tag;
         }
         let name = name.into();
-        let tag = Arc::new(Tag { void: AtomicBool::new(void), name, shard: shard.clone() });
+        let tag = Arc::new(Tag {
+            void: AtomicBool::new(void),
+            reloads: false.into(),
+            name,
+            shard: shard.clone(),
+        });
         if !void {
             locked.current.insert(tag.name.clone(), Arc::downgrade(&tag));
         }

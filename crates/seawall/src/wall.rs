@@ -3,16 +3,21 @@
 use std::any::{Any, TypeId, type_name};
 use std::collections::HashMap;
 use std::fmt;
+use std::path::Path;
 use std::sync::{Arc, Weak};
 
+use futures_util::future::join_all;
 use seawall_local::sync::Mutex;
 use seawall_local::{Clock, Sweeper};
 
 use crate::builder::{CacheBuilder, Settings};
 use crate::cache::{Key, Value};
+use crate::config::File;
 use crate::engine::Engine;
 use crate::error::{Error, refuse};
+use crate::loading::Loading;
 use crate::origin::{Guard, Limits, OriginBuilder};
+use crate::readiness::Readiness;
 use crate::remote::{Remote, RemoteStatus};
 use crate::tags::Tags;
 use crate::wall_builder::SeawallBuilder;
@@ -29,6 +34,9 @@ struct Instance {
     remote: Option<Arc<Remote>>,
     caches: Mutex<HashMap<String, Registered>>,
     origins: Mutex<HashMap<String, Arc<Guard>>>,
+    loading: Mutex<Vec<Weak<dyn Loading>>>,
+    readiness: Readiness,
+    file: File,
 }
 
 struct Registered {
@@ -40,7 +48,12 @@ struct Registered {
 
 impl Seawall {
     /// With no `clock`, it uses the system's and has a sweeper thread.
-    pub(crate) fn new(clock: Option<Clock>, tags: Arc<Tags>, remote: Option<Arc<Remote>>) -> Self {
+    pub(crate) fn new(
+        clock: Option<Clock>,
+        tags: Arc<Tags>,
+        remote: Option<Arc<Remote>>,
+        file: File,
+    ) -> Self {
         Self(Arc::new(Instance {
             sweeper: if clock.is_some() { Sweeper::manual() } else { Sweeper::background() },
             clock: clock.unwrap_or_default(),
@@ -48,6 +61,9 @@ impl Seawall {
             remote,
             caches: Mutex::default(),
             origins: Mutex::default(),
+            loading: Mutex::default(),
+            readiness: Readiness::default(),
+            file,
         }))
     }
 
@@ -66,6 +82,16 @@ impl Seawall {
     /// [`Error::Config`] for a bad URL, password, certificate or permission.
     pub async fn connect(url: &str) -> Result<Self, Error> {
         Self::builder().connect(url).await
+    }
+
+    /// An instance as a `seawall.toml` describes it: its servers, if it has any, and the settings of
+    /// origins and caches by name. Those win over the code's. docs/configuration.md has the format.
+    ///
+    /// # Errors
+    /// [`Error::Config`], with the line, for anything in the file that is unknown or out of range.
+    /// Otherwise as [`connect`](Self::connect).
+    pub async fn from_file(path: impl AsRef<Path>) -> Result<Self, Error> {
+        Self::builder().file(path)?.start().await
     }
 
     /// Starts an instance with settings.
@@ -88,7 +114,22 @@ impl Seawall {
     /// running load that has or will gain it. The cost does not depend on how many there are.
     pub async fn invalidate_tag(&self, tag: impl AsRef<str>) -> Result<(), Error> {
         let tag = tag.as_ref();
-        let here = || self.0.tags.invalidate(tag);
+        self.invalidate_tag_by(tag, || self.0.tags.invalidate(tag)).await
+    }
+
+    /// Invalidates `tag`, and has each [`LoadingCache`](crate::LoadingCache) of this instance queue
+    /// the keys that its local tier held with it, to be loaded again.
+    pub async fn refresh_tag(&self, tag: impl AsRef<str>) -> Result<(), Error> {
+        let tag = tag.as_ref();
+        let here = || {
+            self.0.tags.reload(tag);
+            self.0.tags.invalidate(tag);
+            self.loading().iter().for_each(|cache| cache.reload_tags());
+        };
+        self.invalidate_tag_by(tag, here).await
+    }
+
+    async fn invalidate_tag_by(&self, tag: &str, here: impl FnOnce()) -> Result<(), Error> {
         if let Some(remote) = &self.0.remote {
             return Box::pin(remote.invalidate_tag(tag, here)).await;
         }
@@ -115,23 +156,55 @@ impl Seawall {
         self.0.remote.as_deref().map(Remote::status)
     }
 
+    /// For a health check: whether no [warm-up](crate::LoadingCache::warm) is under way. Saved hot
+    /// keys, and the first listing for a filter or a schedule, count as warm-ups.
+    pub fn is_ready(&self) -> bool {
+        self.0.readiness.is_ready()
+    }
+
+    /// Waits until the instance [is ready](Self::is_ready).
+    pub async fn ready(&self) {
+        self.0.readiness.ready().await;
+    }
+
     /// Reclaims expired and invalidated entries now, on this thread, and calls their listeners.
     pub fn sweep(&self) {
         self.0.sweeper.sweep();
     }
 
     /// Finishes pending work before the process exits: removal listeners hear of every entry that
-    /// has expired or been invalidated, and queued invalidations get up to 2 s to be applied. The
-    /// caches stay usable.
+    /// has expired or been invalidated, refresh queues and then queued invalidations get up to 2 s
+    /// each, and hot keys are saved. The caches stay usable.
     ///
     /// # Errors
-    /// [`Error::Unapplied`] with those that are left. They are lost if the process exits.
+    /// [`Error::Unapplied`] with the invalidations that are left, which are lost if the process
+    /// exits. Otherwise [`Error::Unloaded`] for an active cache's queue, or [`Error::NotSaved`].
     pub async fn shutdown(&self) -> Result<(), Error> {
         self.sweep();
-        match &self.0.remote {
-            Some(remote) => remote.drain().await,
-            None => Ok(()),
+        let loading = self.loading();
+        let finished = join_all(Vec::from_iter(loading.iter().map(|cache| cache.shutdown()))).await;
+        if let Some(remote) = &self.0.remote {
+            remote.drain().await?;
         }
+        finished.into_iter().collect()
+    }
+
+    pub(crate) fn file(&self) -> &File {
+        &self.0.file
+    }
+
+    pub(crate) fn readiness(&self) -> &Readiness {
+        &self.0.readiness
+    }
+
+    pub(crate) fn add_loading(&self, cache: Weak<dyn Loading>) {
+        let mut loading = self.0.loading.lock();
+        loading.retain(|cache| cache.strong_count() > 0);
+        loading.push(cache);
+    }
+
+    fn loading(&self) -> Vec<Arc<dyn Loading>> {
+        self.0.loading.lock().iter().filter_map(Weak::upgrade).collect()
     }
 
     pub(crate) fn remote(&self) -> Option<&Arc<Remote>> {
@@ -151,17 +224,20 @@ impl Seawall {
         &self.0.tags
     }
 
-    /// The origin called `name`, made with the default limits if it is new.
+    /// The origin called `name`, made with the file's limits or the defaults if it is new.
     pub(crate) fn guard(&self, name: &str) -> Arc<Guard> {
-        let new = || Arc::new(Guard::new(Limits::default(), self.clock().clone()));
+        let limits = || self.0.file.origin(name, Limits::default());
+        let new = || Arc::new(Guard::new(name, limits(), self.clock().clone()));
         self.0.origins.lock().entry(name.into()).or_insert_with(new).clone()
     }
 
     pub(crate) fn add_guard(&self, name: &str, limits: Limits) -> Result<Arc<Guard>, Error> {
+        let limits = self.0.file.origin(name, limits);
+        limits.check(name)?;
         let mut origins = self.0.origins.lock();
         let late = "it is already in use; build it once, before the caches that name it";
         refuse("origin", name, &[(origins.contains_key(name), late)])?;
-        let guard = Arc::new(Guard::new(limits, self.clock().clone()));
+        let guard = Arc::new(Guard::new(name, limits, self.clock().clone()));
         origins.insert(name.into(), guard.clone());
         Ok(guard)
     }

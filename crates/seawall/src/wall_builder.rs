@@ -1,38 +1,25 @@
 //! An instance's settings.
 
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use seawall_local::Clock;
 use seawall_remote::{Fault, Store};
 
-use crate::error::{Error, refuse};
+use crate::config::File;
+use crate::error::Error;
 use crate::remote::{Remote, Settings};
 use crate::tags::Tags;
 use crate::wall::Seawall;
 
-const NAMESPACE: &str = "seawall";
-const LONGEST_NAMESPACE: usize = 48;
-const DEADLINE: Duration = Duration::from_millis(100);
-const LONGEST_DEADLINE: Duration = Duration::from_secs(60);
-const BOUND: Duration = Duration::from_secs(1);
-const SHORTEST_BOUND: Duration = Duration::from_millis(10);
-
 /// Settings for a [`Seawall`]; see [`Seawall::builder`].
-#[derive(Debug)]
+#[derive(Debug, Default)]
 #[must_use]
 pub struct SeawallBuilder {
     clock: Option<Clock>,
     remote: Settings,
-}
-
-impl Default for SeawallBuilder {
-    fn default() -> Self {
-        Self {
-            clock: None,
-            remote: Settings { namespace: NAMESPACE.into(), deadline: DEADLINE, bound: BOUND },
-        }
-    }
+    file: File,
 }
 
 impl SeawallBuilder {
@@ -72,9 +59,24 @@ impl SeawallBuilder {
         self
     }
 
+    /// Takes settings from a `seawall.toml`, as [`Seawall::from_file`] does, but leaves the choice of
+    /// server to the call that follows. A test can so use the real file with no server.
+    pub fn file(mut self, path: impl AsRef<Path>) -> Result<Self, Error> {
+        self.file = File::read(path.as_ref())?;
+        Ok(self)
+    }
+
+    /// Connects to the file's server, if it names one.
+    pub(crate) async fn start(self) -> Result<Seawall, Error> {
+        match self.file.url()? {
+            Some(url) => self.connect(&url).await,
+            None => Ok(self.local()),
+        }
+    }
+
     /// As [`Seawall::local`].
     pub fn local(self) -> Seawall {
-        Seawall::new(self.clock, Arc::new(Tags::new()), None)
+        Seawall::new(self.clock, Arc::new(Tags::new()), None, self.file)
     }
 
     /// As [`Seawall::connect`].
@@ -84,26 +86,14 @@ impl SeawallBuilder {
 
     /// As [`Seawall::connect`], for a store of your own or one from [`testing`](crate::testing).
     pub async fn connect_to(self, store: Arc<dyn Store>) -> Result<Seawall, Error> {
-        let Settings { namespace, deadline, bound } = &self.remote;
-        let faults = [
-            (
-                !(1..=LONGEST_NAMESPACE).contains(&namespace.len()),
-                "a namespace takes 1 to 48 bytes",
-            ),
-            (
-                deadline.is_zero() || *deadline > LONGEST_DEADLINE,
-                "`deadline` must be over zero, and at most 60 s",
-            ),
-            (
-                *bound < SHORTEST_BOUND,
-                "`coherence_bound` must be 10 ms or more; for none, use `remote_only`",
-            ),
-        ];
-        refuse("instance", namespace, &faults)?;
+        let settings = self.file.remote(self.remote);
+        settings.check()?;
+        let open = |(name, url): &(String, String)| Ok((name.clone(), seawall_remote::open(url)?));
+        let pools = self.file.pools.iter().map(open).collect::<Result<_, _>>().map_err(unusable)?;
         let (tags, clock) = (Arc::new(Tags::new()), self.clock.clone().unwrap_or_default());
         let remote =
-            Remote::connect(store, self.remote, clock, tags.clone()).await.map_err(unusable)?;
-        Ok(Seawall::new(self.clock, tags, Some(remote)))
+            Remote::connect(store, pools, settings, clock, tags.clone()).await.map_err(unusable)?;
+        Ok(Seawall::new(self.clock, tags, Some(remote), self.file))
     }
 }
 

@@ -57,6 +57,7 @@ impl<K: Key, V: Value> Engine<K, V> {
         &self,
         keys: &[&Q],
     ) -> Result<Option<Notified<'_, K, V>>, Error<E>> {
+        keys.iter().for_each(|key| self.announce(*key));
         let notified =
             self.remote.as_ref().map(|tier| tier.notify(keys.iter().copied())).transpose();
         notified.inspect_err(|_| keys.iter().for_each(|key| self.invalidate(*key)))
@@ -69,6 +70,22 @@ impl<K: Key, V: Value> Engine<K, V> {
             Some(notified) => Box::pin(notified.apply()).await,
             None => Ok(()),
         }
+    }
+
+    /// Invalidates the key without waiting: the remote tier's part is left to the queue.
+    pub fn invalidate_soon<Q: Lookup<K> + ?Sized>(&self, key: &Q) {
+        let _owed_when_dropped = self.notify::<Q, ()>(&[key]);
+        self.invalidate(key);
+    }
+
+    /// For an active cache: voids the keys' loads, and marks their values to be replaced.
+    pub async fn outdate_all<Q: Lookup<K> + ?Sized>(&self, keys: &[&Q]) -> Result<(), Error> {
+        let Some(notified) = self.notify(keys)? else {
+            keys.iter().for_each(|key| self.outdate(*key));
+            return Ok(());
+        };
+        keys.iter().for_each(|key| self.invalidate(*key));
+        notified.outdate().await
     }
 
     pub async fn clear(&self) -> Result<(), Error> {
@@ -168,6 +185,7 @@ impl<K: Key, V: Value> Engine<K, V> {
             .await
             .map_err(|error| Error::Origin(Arc::new(error)))?;
         let notified = self.notify(&[key])?;
+        let announcing = notified.as_ref().map(Notified::announce);
 
         let [tagging] = taggings;
         let landing = Landing { stamp: load.stamp, took: 0, inherited: load.take_inherited() };
@@ -181,11 +199,11 @@ impl<K: Key, V: Value> Engine<K, V> {
         std::mem::forget(undo);
         let [fill] = fills;
         let value = self.hand_over(key, lead, fill);
-        match notified {
-            Some(notified) if claims.is_some_and(|claims| claims.all_stored()) => {
-                notified.confirm()
+        match notified.zip(announcing) {
+            Some((notified, announcing)) if claims.is_some_and(|claims| claims.all_stored()) => {
+                notified.confirm(announcing).await;
             }
-            Some(notified) => notified.apply().await.map_err(Error::widen)?,
+            Some((notified, _)) => notified.apply().await.map_err(Error::widen)?,
             None => {}
         }
         Ok(value)
@@ -223,7 +241,10 @@ impl<K: Key, V: Value> Engine<K, V> {
     ) -> Option<Arc<V>> {
         let fresh = |values: &Values<'_, K, V>| {
             self.local.find(values, key, None, |stored, age| {
-                stored.value.clone().filter(|_| age.is_under(stored.ttl()))
+                stored
+                    .value
+                    .clone()
+                    .filter(|_| self.local.freshness.is_active || age.is_under(stored.ttl()))
             })?
         };
         let current = self.local.values.batch(|values| {
@@ -280,7 +301,6 @@ struct Undo<'e, K: Key, V: Value, Q: Lookup<K> + ?Sized>(&'e Engine<K, V>, &'e Q
 
 impl<K: Key, V: Value, Q: Lookup<K> + ?Sized> Drop for Undo<'_, K, V, Q> {
     fn drop(&mut self) {
-        let _owed_when_dropped = self.0.notify::<Q, ()>(&[self.1]);
-        self.0.invalidate(self.1);
+        self.0.invalidate_soon(self.1);
     }
 }

@@ -32,6 +32,19 @@ fn a_hit_allocates_nothing_and_formats_no_tag() {
     assert_eq!(measure(|| read_all(false)).count_total, 0);
 }
 
+#[test]
+fn an_attributes_hit_allocates_nothing_either() {
+    #[seawall::cached(cache = cache, skip(cache), tags = ["lang:{lang}"])]
+    async fn row(cache: &Cache<(String, u32), u32>, lang: &str, id: &u32) -> u32 {
+        *id
+    }
+    let cache = Seawall::local().cache("rows").build().unwrap();
+    let read = || assert_eq!(row(&cache, "de", &7).now_or_never(), Some(7));
+    // The first hit sets up this thread's counters.
+    (0..2).for_each(|_| read());
+    assert_eq!(measure(read).count_total, 0);
+}
+
 #[tokio::test(start_paused = true)]
 async fn memory_stays_flat_as_tagged_keys_come_and_go() {
     let wall = Seawall::builder().tokio_clock().local();

@@ -2,6 +2,7 @@
 
 mod coherence;
 mod faults;
+mod loading;
 mod loads;
 mod ordeal;
 mod races;
@@ -25,6 +26,16 @@ pub enum Drill {
     Coherence,
     /// Servers that freeze, die, fill up, fail over and move, under traffic
     Faults,
+    /// Single misses that share batches
+    Gathering,
+    /// Changed keys that every process queues
+    RefreshQueue,
+    /// A key that is read throughout its refreshes
+    HotKey,
+    /// Ever different absent ids, behind a filter
+    Flood,
+    /// A million keys at a set rate
+    WarmUp,
 }
 
 impl Drill {
@@ -37,6 +48,11 @@ impl Drill {
             Self::Races => races::compare(report),
             Self::Coherence => coherence::compare(report),
             Self::Faults => faults::compare(report),
+            Self::Gathering => loading::gathering(report),
+            Self::RefreshQueue => loading::refresh_queue(report),
+            Self::HotKey => loading::hot_key(report),
+            Self::Flood => loading::flood(report),
+            Self::WarmUp => loading::warm_up(report),
         }
     }
 }

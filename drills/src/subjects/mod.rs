@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::amalgam::Amalgam;
 pub use self::by_hand::ByHand;
-pub use self::seawall::Seawall;
+pub use self::seawall::{Seawall, instance};
 use crate::clock::ms;
 use crate::wire::{Change, Key, Outcome, Version};
 use crate::worker::Loader;

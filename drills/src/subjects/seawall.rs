@@ -15,9 +15,18 @@ pub struct Seawall {
     rows: seawall::Cache<Key, Row>,
 }
 
+/// An empty URL is no server.
+pub async fn instance(url: &str) -> Result<seawall::Seawall, Error> {
+    if url.is_empty() {
+        Ok(seawall::Seawall::local())
+    } else {
+        seawall::Seawall::connect(url).await
+    }
+}
+
 impl Seawall {
     pub async fn connect(url: &str) -> anyhow::Result<Self> {
-        let wall = seawall::Seawall::connect(url).await?;
+        let wall = instance(url).await?;
         Ok(Self { rows: wall.cache("rows").build()?, wall })
     }
 }
@@ -54,7 +63,7 @@ impl Cache for Seawall {
     }
 
     fn settled(&self) -> bool {
-        self.wall.remote_status().is_some_and(|status| {
+        self.wall.remote_status().is_none_or(|status| {
             status.queued == 0 && status.nodes.iter().all(|node| node.fault.is_none())
         })
     }

@@ -9,7 +9,7 @@ use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions, S
 use sqlx::types::Json;
 use sqlx::{FromRow, Result, SqlitePool};
 
-pub const CONNECTIONS: usize = 8;
+const CONNECTIONS: u32 = 8;
 
 #[derive(Clone, FromRow, Serialize, Deserialize)]
 pub struct Article {
@@ -41,7 +41,7 @@ impl Database {
             .create_if_missing(true)
             .journal_mode(SqliteJournalMode::Wal)
             .synchronous(SqliteSynchronous::Normal);
-        let pool = SqlitePoolOptions::new().max_connections(CONNECTIONS as u32);
+        let pool = SqlitePoolOptions::new().max_connections(CONNECTIONS);
         Ok(Self { pool: pool.connect_with(file).await?, reads: Arc::default() })
     }
 
@@ -64,6 +64,12 @@ impl Database {
         let ids: Vec<i64> =
             sqlx::query_scalar(query).bind(section).fetch_all(self.reader()).await?;
         Ok((!ids.is_empty()).then_some(ids))
+    }
+
+    /// The next ten thousand ids.
+    pub async fn ids_after(&self, last: Option<i64>) -> Result<Vec<i64>> {
+        let query = "SELECT id FROM articles WHERE id > ? ORDER BY id LIMIT 10000";
+        sqlx::query_scalar(query).bind(last.unwrap_or(i64::MIN)).fetch_all(self.reader()).await
     }
 
     /// Returns `None` if there is no such article.

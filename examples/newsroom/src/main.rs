@@ -1,11 +1,12 @@
 //! A news service behind Seawall. `service.rs` is the service, `site.rs` runs it as one process or
-//! several, and `demo/` drives and measures it.
+//! several, and `demo/` drives and measures it. `tour/` measures the steps of docs/tour.md.
 
 mod database;
 mod demo;
 mod reply;
 mod service;
 mod site;
+mod tour;
 
 use std::num::NonZero;
 use std::time::Duration;
@@ -21,6 +22,9 @@ struct Args {
     /// Keep the service up instead, until Ctrl-C
     #[arg(long)]
     serve: bool,
+    /// Add caching one step at a time instead, and count the queries at each
+    #[arg(long, exclusive = true)]
+    tour: bool,
     /// Run as several processes that share this server, such as redis://127.0.0.1:6379
     #[arg(long, value_name = "URL")]
     remote: Option<String>,
@@ -34,9 +38,12 @@ struct Args {
 
 #[tokio::main]
 async fn main() -> Result<()> {
-    let Args { serve, remote, processes, worker } = Args::parse();
+    let Args { serve, tour, remote, processes, worker } = Args::parse();
     if worker {
         return site::work().await;
+    }
+    if tour {
+        return tour::run().await;
     }
     let deployment = Deployment { remote, processes: processes.get() };
     if !serve {

@@ -1,6 +1,6 @@
 //! How errors become HTTP statuses.
 
-use std::fmt::Display;
+use std::fmt::{self, Display};
 
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
@@ -8,6 +8,7 @@ use seawall::Error;
 
 pub type Reply<T> = Result<T, Failure>;
 
+#[derive(Clone, Copy, Debug)]
 pub struct Failure(StatusCode);
 
 pub const NOT_FOUND: Failure = Failure(StatusCode::NOT_FOUND);
@@ -17,15 +18,14 @@ fn internal(error: impl Display) -> Failure {
     Failure(StatusCode::INTERNAL_SERVER_ERROR)
 }
 
-impl<E: Display> From<Error<E>> for Failure {
-    fn from(error: Error<E>) -> Self {
+impl From<Error<Failure>> for Failure {
+    fn from(error: Error<Failure>) -> Self {
         match error {
+            Error::Origin(own) => *own,
             // Seawall is shielding the database; the client should try again later.
             Error::Overloaded | Error::BreakerOpen | Error::TimedOut | Error::FailedElsewhere => {
                 Self(StatusCode::SERVICE_UNAVAILABLE)
             }
-            // The write is committed, and other processes will show it once the cache is back.
-            Error::Queued => Self(StatusCode::ACCEPTED),
             error => internal(error),
         }
     }
@@ -42,6 +42,14 @@ impl From<tokio::task::JoinError> for Failure {
         internal(error)
     }
 }
+
+impl Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl std::error::Error for Failure {}
 
 impl IntoResponse for Failure {
     fn into_response(self) -> Response {

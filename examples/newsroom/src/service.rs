@@ -1,77 +1,97 @@
-//! The news service. This is the file to copy.
+//! The news service. This is the file to copy, with `seawall.toml`.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use axum::extract::{Path, State};
 use axum::routing::{delete, get};
 use axum::{Json, Router};
-use seawall::{Cache, Loaded, Seawall};
+use seawall::{Cache, Seawall, cached, invalidates};
 
-use crate::database::{Article, CONNECTIONS, Database};
+use crate::database::{Article, Database};
 use crate::reply::{NOT_FOUND, Reply};
 
-type Page = Vec<Arc<Article>>;
+pub type Page = Vec<Arc<Article>>;
 
 #[derive(Clone)]
-struct News {
+pub struct News {
     db: Database,
-    wall: Seawall,
     articles: Cache<i64, Article>,
     /// The ids on each section's front page.
     fronts: Cache<String, Vec<i64>>,
 }
 
-/// The same whether `wall` is `Seawall::local()` or `Seawall::connect(url)`.
-pub fn router(wall: Seawall, db: Database, ttl: Duration) -> Result<Router, seawall::Error> {
-    wall.origin("db").max_loads(CONNECTIONS).build()?;
-    let articles = wall.cache("articles").origin("db").ttl(ttl).capacity(10_000).build()?;
-    let fronts = wall.cache("fronts").origin("db").ttl(ttl).build()?;
-    Ok(Router::new()
+impl News {
+    /// The file says where the entries are kept, and for how long.
+    pub fn new(wall: &Seawall, db: Database) -> Result<Self, seawall::Error> {
+        Ok(Self {
+            db,
+            articles: wall.cache("articles").build()?,
+            fronts: wall.cache("fronts").build()?,
+        })
+    }
+
+    #[cached(cache = self.articles, result_tags = tags)]
+    pub async fn article(&self, id: i64) -> Reply<Option<Arc<Article>>> {
+        Ok(self.db.article(id).await?.map(Arc::new))
+    }
+
+    /// The body gets only the ids that are not cached, and shares its entries with `article`.
+    #[cached(cache = self.articles, batch = id in ids, result_tags = tags)]
+    async fn articles(&self, ids: &[i64]) -> Reply<Vec<(i64, Arc<Article>)>> {
+        let found = self.db.articles(ids.into()).await?;
+        Ok(found.into_iter().map(|article| (article.id, Arc::new(article))).collect())
+    }
+
+    #[cached(cache = self.fronts)]
+    async fn front(&self, section: &str) -> Reply<Option<Arc<Vec<i64>>>> {
+        Ok(self.db.front(section).await?.map(Arc::new))
+    }
+
+    pub async fn front_page(&self, section: &str) -> Reply<Page> {
+        let ids = self.front(section).await?.ok_or(NOT_FOUND)?;
+        Ok(self.articles(&ids).await?.into_iter().map(|(_, article)| article).collect())
+    }
+
+    /// A read that is still loading the old title cannot store it.
+    #[invalidates(cache = self.articles, key = id)]
+    pub async fn retitle(&self, id: i64, title: &str) -> Reply<()> {
+        self.db.retitle(id, title).await?.ok_or(NOT_FOUND)
+    }
+
+    /// One tag reaches all of an author's articles, without knowing which are cached.
+    #[invalidates(cache = self.articles, tags = ["author:{author}"])]
+    async fn take_down(&self, author: i64) -> Reply<()> {
+        Ok(self.db.take_down(author).await?)
+    }
+}
+
+/// The author is known only once the article is loaded.
+fn tags(article: &Article) -> [String; 1] {
+    [format!("author:{}", article.author)]
+}
+
+pub fn router(news: News) -> Router {
+    Router::new()
         .route("/articles/{id}", get(article).put(edit))
         .route("/sections/{name}", get(front_page))
         .route("/authors/{id}/articles", delete(take_down))
-        .with_state(News { db, wall, articles, fronts }))
+        .with_state(news)
 }
 
 async fn article(State(news): State<News>, Path(id): Path<i64>) -> Reply<Json<Arc<Article>>> {
-    let load = async || news.db.article(id).await.map(|found| found.map(tagged));
-    let article = news.articles.entry(&id).read(load).await?.value;
-    article.map(Json).ok_or(NOT_FOUND)
+    news.article(id).await?.map(Json).ok_or(NOT_FOUND)
 }
 
-/// Two queries when nothing is cached: the page's ids, and whichever articles are missing.
 async fn front_page(State(news): State<News>, Path(name): Path<String>) -> Reply<Json<Page>> {
-    let ids = news.fronts.get_or_load(&name, || news.db.front(&name)).await?.ok_or(NOT_FOUND)?;
-    let load = async |missing| {
-        let found = news.db.articles(missing).await?;
-        Ok::<_, sqlx::Error>(found.into_iter().map(|article| (article.id, tagged(article))))
-    };
-    let answers = news.articles.entries(&ids).read(load).await?;
-    Ok(Json(answers.into_iter().filter_map(|answer| answer.value).collect()))
+    news.front_page(&name).await.map(Json)
 }
 
-/// Write, then invalidate. A read that is still loading the old title cannot store it.
+/// A client that hangs up cancels its handler, and the write could then commit after the
+/// invalidation. So writes run in tasks of their own.
 async fn edit(State(news): State<News>, Path(id): Path<i64>, title: String) -> Reply<()> {
-    // A client that hangs up cancels its handler, which must not part the two steps.
-    let write = tokio::spawn(async move {
-        news.db.retitle(id, &title).await?.ok_or(NOT_FOUND)?;
-        Ok(news.articles.invalidate(&id).await?)
-    });
-    write.await?
+    tokio::spawn(async move { news.retitle(id, &title).await }).await?
 }
 
-/// One tag reaches all of an author's articles, without knowing which are cached.
 async fn take_down(State(news): State<News>, Path(author): Path<i64>) -> Reply<()> {
-    let write = tokio::spawn(async move {
-        news.db.take_down(author).await?;
-        Ok(news.wall.invalidate_tag(format!("author:{author}")).await?)
-    });
-    write.await?
-}
-
-/// The author is known only once the article is loaded, so the loader adds the tag.
-fn tagged(article: Article) -> Loaded<Article> {
-    let tag = format!("author:{}", article.author);
-    Loaded::new(article).tag(tag)
+    tokio::spawn(async move { news.take_down(author).await }).await?
 }

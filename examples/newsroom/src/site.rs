@@ -16,7 +16,7 @@ use tokio::task::JoinHandle;
 
 use crate::database::Database;
 use crate::demo::rivals;
-use crate::service;
+use crate::service::{self, News};
 
 /// Without a `remote`, the service runs in this process.
 pub struct Deployment {
@@ -38,15 +38,13 @@ pub struct Site {
     _folder: tempfile::TempDir,
 }
 
-/// What a process is to serve. A worker gets it on standard input, since the URL may hold a password.
+/// What a process is to serve. A worker gets it on standard input.
 #[derive(Serialize, Deserialize)]
 struct Orders {
     database: PathBuf,
     caching: Caching,
     ttl: Duration,
-    remote: Option<String>,
-    /// A new one for each database, so that no run sees another's entries.
-    namespace: String,
+    config: PathBuf,
 }
 
 struct Server {
@@ -57,6 +55,20 @@ struct Server {
 }
 
 impl Deployment {
+    /// The project's file, with this run's TTL and server. The URL may hold a password, so it goes by
+    /// the environment. The namespace is new, so that no run sees another's entries.
+    fn config(&self, ttl: Duration) -> String {
+        let (base, millis) = (include_str!("../seawall.toml"), ttl.as_millis());
+        let remote = format!(
+            "[remote]\nurl = '${{NEWSROOM_REMOTE}}'\nnamespace = 'newsroom-{:08x}'",
+            fastrand::u32(..)
+        );
+        format!(
+            "{base}\n[cache.articles]\nttl = '{millis}ms'\n{}",
+            if self.remote.is_some() { &remote } else { "" }
+        )
+    }
+
     /// Fails if the remote tier is unusable or down, which would make for misleading figures.
     pub async fn check(&self) -> Result<()> {
         let Some(url) = &self.remote else { return Ok(()) };
@@ -77,17 +89,18 @@ impl Site {
         let folder = tempfile::tempdir()?;
         let database = folder.path().join("news.sqlite");
         Database::seed(&database).await?;
-        let namespace = format!("newsroom-{:08x}", fastrand::u32(..));
-        let orders =
-            Orders { database, caching, ttl, remote: deployment.remote.clone(), namespace };
+        let config = folder.path().join("seawall.toml");
+        std::fs::write(&config, deployment.config(ttl))?;
+        let orders = Orders { database, caching, ttl, config };
 
         let mut site = Self { urls: Vec::new(), here: None, workers: Vec::new(), _folder: folder };
-        if orders.remote.is_none() {
+        let Some(remote) = &deployment.remote else {
             site.urls.push(site.here.insert(Server::start(&orders).await?).url.clone());
             return Ok(site);
-        }
+        };
         for _ in 0..deployment.processes {
             let mut command = Command::new(std::env::current_exe()?);
+            command.env("NEWSROOM_REMOTE", remote);
             let mut worker =
                 command.arg("--worker").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
             let (input, output) =
@@ -131,14 +144,14 @@ pub async fn work() -> Result<()> {
 impl Server {
     async fn start(orders: &Orders) -> Result<Self> {
         let db = Database::open(&orders.database).await?;
-        let wall = match orders.remote.as_ref().filter(|_| orders.caching == Caching::Seawall) {
-            Some(url) => Seawall::builder().namespace(&orders.namespace).connect(url).await?,
-            None => Seawall::local(),
+        let wall = match orders.caching {
+            Caching::Seawall => Seawall::from_file(&orders.config).await?,
+            _ => Seawall::local(),
         };
         let service = match orders.caching {
             Caching::None => rivals::router(db.clone(), None),
             Caching::ByHand => rivals::router(db.clone(), Some(orders.ttl)),
-            Caching::Seawall => service::router(wall.clone(), db.clone(), orders.ttl)?,
+            Caching::Seawall => service::router(News::new(&wall, db.clone())?),
         };
         let counted = db.clone();
         let service = service.route("/queries", get(async move || counted.reads().to_string()));

@@ -28,6 +28,21 @@ fn a_bad_url_is_an_error_that_shows_no_password() {
     );
 }
 
+#[test]
+fn each_step_of_the_tour_saves_the_queries_that_it_is_for() {
+    let output = Command::new(PROGRAM).arg("--tour").output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    let table = String::from_utf8(output.stdout).unwrap();
+    let counts = |line: &str| {
+        Vec::from_iter(line[18..].split_whitespace().map(|cell| cell.parse::<u32>().unwrap()))
+    };
+    let steps = Vec::from_iter(table.lines().skip(1).map(counts));
+    let (restart, fronts, steady, edits, absent) = (0, 1, 2, 3, 4);
+    for (step, saves) in (1..).zip([steady, fronts, absent, edits, absent, restart, steady]) {
+        assert!(steps[step][saves] < steps[step - 1][saves], "step {step}\n{table}");
+    }
+}
+
 fn check_demonstration(args: &[&str]) {
     let output = Command::new(PROGRAM).args(args).output().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));

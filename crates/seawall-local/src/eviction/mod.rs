@@ -71,6 +71,14 @@ impl Marks {
         }
     }
 
+    /// Recent hits first, then a place in the main queue. The window's go uncounted, and pass for one.
+    pub fn heat(&self) -> u8 {
+        match usize::from(self.stage.load(Relaxed)) {
+            IN_WINDOW => 2,
+            stage => 2 * self.hits.load(Relaxed) + u8::from(stage == IN_MAIN),
+        }
+    }
+
     /// The marks of an entry that takes this one's place. Being rewritten counts as a hit.
     #[inline(always)]
     pub fn successor(&self) -> Self {

@@ -1,14 +1,13 @@
 //! Puts a cache together from its settings.
 
-use std::sync::Arc;
-use std::time::Duration;
+use std::sync::{Arc, OnceLock};
 
-use seawall_local::{Cause, Span};
+use seawall_local::Cause;
 
 use crate::cache::{Key, Value};
 use crate::engine::Engine;
+use crate::filter::Filter;
 use crate::flights::Flights;
-use crate::freshness::Freshness;
 use crate::local::Local;
 use crate::reclaim::Reclaimer;
 use crate::remote::{Coding, Tier};
@@ -17,7 +16,6 @@ use crate::tags::Validity;
 
 use super::{CacheBuilder, Settings};
 
-const ABSENT_TTL: Duration = Duration::from_secs(10);
 const CAPACITY: usize = 10_000;
 /// Room for absent keys: a quarter of the capacity in entries, and at least this many.
 const ABSENT_KEYS: usize = 10_000;
@@ -59,25 +57,33 @@ impl<K: Key, V: Value, Tiers> CacheBuilder<K, V, Tiers> {
             settings.idle.into_iter().fold(table, seawall_local::Builder::idle).build()
         });
 
-        let freshness = Freshness {
-            ttl: settings.ttl.into(),
-            absent_ttl: Span::from(settings.absent_ttl.unwrap_or(settings.ttl.min(ABSENT_TTL))),
-            jitter: settings.jitter,
-            while_revalidate: settings.while_revalidate.into(),
-            if_error: settings.if_error.into(),
-        };
+        let freshness = settings.freshness();
         let tables = [values.clone(), absent.clone()];
-        let reclaimer = Arc::new(Reclaimer { tables, validity: validity.clone(), swept: 0.into() });
+        let reclaimer = Arc::new(Reclaimer {
+            tables,
+            validity: validity.clone(),
+            swept: 0.into(),
+            reloads: OnceLock::new(),
+        });
         wall.sweeper().add(Arc::<Reclaimer<K, V>>::downgrade(&reclaimer));
         let remote = wall.remote().zip(coding).map(|(remote, coding)| {
             let Settings { version, remote_only, .. } = settings;
             Box::new(Tier::new(remote.clone(), &name, coding, version, &freshness, !remote_only))
         });
         let adopts = remote.is_none();
-        let local = Local { values, absent, validity, freshness, adopts, _reclaimer: reclaimer };
+        let local = Local { values, absent, validity, freshness, adopts, reclaimer };
         let origin = wall.guard(&settings.origin);
-        let engine =
-            Arc::new(Engine { local, remote, flights: Flights::new(), origin, name, wall });
+        let filter = settings.filter.map(|_| Box::new(Filter::new(local.validity.clone())));
+        let engine = Arc::new(Engine {
+            local,
+            remote,
+            flights: Flights::new(),
+            filter,
+            origin,
+            owners: Default::default(),
+            name,
+            wall,
+        });
         engine.remote.iter().for_each(|tier| tier.follow(&engine));
         engine
     }

@@ -1,6 +1,8 @@
 //! A cache's settings.
 
 mod assemble;
+mod loading;
+mod settings;
 
 use std::marker::PhantomData;
 use std::sync::Arc;
@@ -10,15 +12,15 @@ use seawall_local::Cause;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+pub(crate) use self::settings::Settings;
 use crate::cache::{Cache, Key, Value};
 use crate::codec::{Codec, MessagePack};
+use crate::config::{Code, Draft};
 use crate::error::{Error, refuse};
+use crate::loading::Extras;
 use crate::remote::Coding;
 use crate::remote::format::key_text;
 use crate::wall::Seawall;
-
-const TTL: Duration = Duration::from_secs(60);
-const JITTER: f32 = 0.1;
 
 /// Marks a [`CacheBuilder`] whose cache uses every tier of its instance.
 #[derive(Debug)]
@@ -44,43 +46,13 @@ pub struct CacheBuilder<K, V, Tiers = AllTiers> {
     weigher: Option<Weigher<K, V>>,
     listener: Option<Listener<K, V>>,
     codec: Option<Box<dyn Codec<V>>>,
+    extras: Extras<K>,
     tiers: PhantomData<Tiers>,
-}
-
-/// The settings that can be compared, which two builds of one name must agree on.
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Settings {
-    ttl: Duration,
-    absent_ttl: Option<Duration>,
-    jitter: f32,
-    while_revalidate: Duration,
-    if_error: Duration,
-    idle: Option<Duration>,
-    entries: Option<usize>,
-    bytes: Option<usize>,
-    origin: String,
-    version: u32,
-    remote_only: bool,
-    /// The codec's name, if the cache has a remote tier.
-    codec: Option<&'static str>,
 }
 
 impl<K: Key, V: Value> CacheBuilder<K, V> {
     pub(crate) fn new(wall: Seawall, name: String) -> Self {
-        let settings = Settings {
-            ttl: TTL,
-            absent_ttl: None,
-            jitter: JITTER,
-            while_revalidate: Duration::ZERO,
-            if_error: Duration::ZERO,
-            idle: None,
-            entries: None,
-            bytes: None,
-            origin: name.clone(),
-            version: 0,
-            remote_only: false,
-            codec: None,
-        };
+        let settings = Settings::new(&name);
         Self {
             wall,
             name,
@@ -88,6 +60,7 @@ impl<K: Key, V: Value> CacheBuilder<K, V> {
             weigher: None,
             listener: None,
             codec: None,
+            extras: Extras { lister: None, key_lines: None },
             tiers: PhantomData,
         }
     }
@@ -104,8 +77,8 @@ impl<K: Key, V: Value> CacheBuilder<K, V> {
     }
 
     fn with_codec<Tiers>(self, codec: Option<Box<dyn Codec<V>>>) -> CacheBuilder<K, V, Tiers> {
-        let Self { wall, name, settings, weigher, listener, .. } = self;
-        CacheBuilder { wall, name, settings, weigher, listener, codec, tiers: PhantomData }
+        let Self { wall, name, settings, weigher, listener, extras, .. } = self;
+        CacheBuilder { wall, name, settings, weigher, listener, codec, extras, tiers: PhantomData }
     }
 
     /// Builds the cache, or returns the live one of this name if its settings are the same and
@@ -122,8 +95,12 @@ impl<K: Key, V: Value> CacheBuilder<K, V> {
 impl<K: Key + Serialize, V: Value> CacheBuilder<K, V, OwnCodec> {
     /// Builds the cache, as above.
     pub fn build(mut self) -> Result<Cache<K, V>, Error> {
-        let coding = self.codec.take().map(|value| Coding { key: key_text::write, value });
+        let coding = self.coding();
         self.finish(coding)
+    }
+
+    fn coding(&mut self) -> Option<Coding<K, V>> {
+        self.codec.take().map(|value| Coding { key: key_text::write, value })
     }
 }
 
@@ -138,7 +115,7 @@ impl<K: Key, V: Value, Tiers> CacheBuilder<K, V, Tiers> {
     /// How long a value is fresh, at most. The default is 60 s. `Duration::MAX` never expires.
     /// Zero keeps nothing fresh, while callers that miss together still share a load.
     pub fn ttl(mut self, ttl: Duration) -> Self {
-        self.settings.ttl = ttl;
+        self.settings.ttl = Some(ttl);
         self
     }
 
@@ -166,6 +143,14 @@ impl<K: Key, V: Value, Tiers> CacheBuilder<K, V, Tiers> {
     /// Serves a value this long past its TTL if its load fails, times out or is refused.
     pub fn stale_if_error(mut self, window: Duration) -> Self {
         self.settings.if_error = window;
+        self
+    }
+
+    /// Nothing expires: a publisher keeps the values current with [`set`](Cache::set) or
+    /// [`refresh`](crate::LoadingCache::refresh), and readers get the old value until the new one is
+    /// there. Give it in every instance, or give them all one file.
+    pub fn active(mut self) -> Self {
+        self.settings.active = true;
         self
     }
 
@@ -226,32 +211,56 @@ impl<K: Key, V: Value, Tiers> CacheBuilder<K, V, Tiers> {
     }
 
     fn finish(mut self, coding: Option<Coding<K, V>>) -> Result<Cache<K, V>, Error> {
-        let coding = coding.filter(|_| self.wall.remote().is_some());
+        let Extras { lister, key_lines } = &self.extras;
+        let needs_loader =
+            lister.is_some() || key_lines.is_some() || self.settings.filter.is_some();
+        let no_loader = "`origin_keys`, `filter` and `hot_keys` need a loader; use `build_with`";
+        refuse("cache", &self.name, &[(needs_loader, no_loader)])?;
+        let coding = self.settle(coding, false)?;
+        self.register(coding, false)
+    }
+
+    /// Lays the file's settings over the code's, and returns the coding if the cache has a remote tier.
+    fn settle(
+        &mut self,
+        coding: Option<Coding<K, V>>,
+        has_loader: bool,
+    ) -> Result<Option<Coding<K, V>>, Error> {
+        let code = Code {
+            has_serde: coding.is_some(),
+            is_connected: self.wall.remote().is_some(),
+            has_weigher: Some(self.weigher.is_some()),
+            has_listener: self.listener.is_some(),
+            has_loader,
+            has_origin_keys: self.extras.lister.is_some(),
+            has_hot_keys: self.extras.key_lines.is_some(),
+        };
+        let mut draft =
+            Draft { settings: self.settings.clone(), is_local: false, pool: None, code };
+        self.wall.file().cache(&self.name, &mut draft)?;
+        self.settings = draft.settings;
+        self.wall
+            .remote()
+            .zip(draft.pool)
+            .inspect(|(remote, pool)| remote.assign(&self.name, pool));
+
+        let coding = coding.filter(|_| code.is_connected && !draft.is_local);
         self.settings.codec = coding.as_ref().map(|coding| coding.value.name());
-        let Settings { entries, bytes, jitter, idle, origin, remote_only, .. } = &self.settings;
-        let sets_local =
-            entries.is_some() || bytes.is_some() || idle.is_some() || self.listener.is_some();
+        self.settings.check(&self.name, self.listener.is_some())?;
         let name_fits = coding.is_none()
             || self.wall.remote().is_some_and(|remote| remote.has_room_for(&self.name));
-        let faults = [
-            (self.name.is_empty() || origin.is_empty(), "a cache and its origin need names"),
-            (entries.is_some() && bytes.is_some(), "give `capacity` or `max_bytes`, not both"),
-            (!(0.0..1.0).contains(jitter), "`jitter` is a fraction: at least 0, and less than 1"),
-            (*idle == Some(Duration::ZERO), "an `idle` of zero would drop every entry unread"),
-            (
-                *remote_only && coding.is_none(),
-                "`remote_only` needs `Seawall::connect`, and no `local_only`",
-            ),
-            (
-                *remote_only && sets_local,
-                "`remote_only` leaves no use for `capacity`, `max_bytes`, `idle` or `on_removal`",
-            ),
-            (!name_fits, "with the namespace, the name takes over 160 bytes of a key; shorten one"),
-        ];
-        refuse("cache", &self.name, &faults)?;
+        let too_long = "with the namespace, the name takes over 160 bytes of a key; shorten one";
+        refuse("cache", &self.name, &[(!name_fits, too_long)])?;
+        Ok(coding)
+    }
 
+    fn register(
+        self,
+        coding: Option<Coding<K, V>>,
+        has_loader: bool,
+    ) -> Result<Cache<K, V>, Error> {
         let (wall, name, settings) = (self.wall.clone(), self.name.clone(), self.settings.clone());
-        let has_closure = self.weigher.is_some() || self.listener.is_some();
+        let has_closure = has_loader || self.weigher.is_some() || self.listener.is_some();
         wall.register(&name, settings, has_closure, || self.engine(coding)).map(Cache)
     }
 }

@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use seawall_local::Span;
 
-use crate::answer::{Answer, Loaded, Source};
+use crate::answer::{Answer, Loaded, Note, Source};
 use crate::cache::{Key, Value};
 use crate::fill::{Fill, Keep};
 use crate::flights::Lead;
-use crate::freshness::back_off;
+use crate::freshness::{Life, back_off};
 use crate::gate::{Gate, Outcome};
 use crate::load::bequeath;
 use crate::stats::Tally;
@@ -35,11 +35,14 @@ impl<K: Key, V: Value> Engine<K, V> {
     /// Makes an entry of what a loader gave.
     #[inline]
     pub fn fill(&self, declared: Option<TagSet>, loaded: Loaded<V>, landing: &Landing) -> Fill<V> {
-        let Loaded { value, ttl, tags: added } = loaded;
+        let Loaded { value, ttl, tags: added, is_kept } = loaded;
         let Landing { stamp, took, inherited } = landing;
         let added = (!added.is_empty()).then(|| self.tags().set(&added, *stamp));
         Fill {
-            life: self.local.freshness.life(value.is_none(), ttl, *took),
+            life: match is_kept {
+                true => self.local.freshness.life(value.is_none(), ttl, *took),
+                false => Life::NONE,
+            },
             value,
             declared: declared.is_some(),
             tags: union(declared, added, inherited),
@@ -48,6 +51,7 @@ impl<K: Key, V: Value> Engine<K, V> {
             stale: false,
             trusted_until: u64::MAX,
             keep: Keep::Followed,
+            note: Note::Nothing,
         }
     }
 
@@ -73,7 +77,7 @@ impl<K: Key, V: Value> Engine<K, V> {
             let fill = fill(flight.tags);
             bequeath(self.tags(), fill.tags.as_ref(), || fill.trusted_until);
             // It also keeps a value that is not stored from being dropped under the fence.
-            let answer = fill.answer(source);
+            let mut answer = fill.answer(source);
             // Opened on the way out, also if the weigher panics.
             let _opening =
                 flight.gate.map(|gate| Opening(gate, Some(Outcome::Loaded(fill.clone()))));
@@ -82,6 +86,8 @@ impl<K: Key, V: Value> Engine<K, V> {
             let holds = !flight.void && self.local.validity.holds(fill.stamp, fill.tags.as_ref());
             if holds {
                 self.local.put(values, flight.key, fill);
+            } else {
+                answer.note = Note::Void;
             }
             drop(fence);
             (answer, holds)

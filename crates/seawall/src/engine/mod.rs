@@ -9,16 +9,19 @@ use std::sync::Arc;
 use seawall_local::{Age, Lookup};
 
 pub(crate) use self::land::Landing;
-use crate::answer::{Answer, Source};
+use crate::answer::{Answer, Note, Source};
+use crate::attribute::Owners;
 use crate::cache::{Key, Value};
 use crate::error::Error;
 use crate::fill::Fill;
+use crate::filter::Filter;
 use crate::flights::{Flight, Flights, Lead, Need};
 use crate::freshness::Standing;
 use crate::gate::{Gate, Waiter};
 use crate::load::{Load, bequeath};
 use crate::local::Local;
 use crate::origin::Guard;
+use crate::read::{Manner, Takes};
 use crate::remote::Tier;
 use crate::tags::{TagSet, Tags};
 use crate::wall::Seawall;
@@ -30,7 +33,9 @@ pub(crate) struct Engine<K, V> {
     pub local: Local<K, V>,
     pub remote: Option<Box<Tier<K, V>>>,
     pub flights: Flights<K, V>,
+    pub filter: Option<Box<Filter>>,
     pub origin: Arc<Guard>,
+    pub owners: Owners,
     pub name: String,
     pub wall: Seawall,
 }
@@ -51,6 +56,7 @@ pub(crate) struct Round<'r> {
     pub parent: Option<&'r Arc<Load>>,
     /// Whether it has borrowed that load's permit.
     pub has_permit: bool,
+    pub manner: Manner,
     pub load: Option<Arc<Load>>,
 }
 
@@ -86,17 +92,21 @@ impl<K: Key, V: Value> Engine<K, V> {
 
             let mut need = Need::Value;
             let served = self.local.find(values, key, declared, |stored, age| {
-                let serve = match self.local.standing(stored, age) {
-                    Standing::Settled => true,
-                    Standing::Due => flight.is_some(),
+                let (takes, is_stale) = (round.manner.takes, || !age.is_under(stored.ttl()));
+                let note = match takes.judge(self.local.standing(stored, age), is_stale) {
+                    Standing::Settled => Some(Note::Nothing),
+                    Standing::Due if flight.is_some() => Some(Note::Nothing),
+                    Standing::Due => (takes == Takes::Usable).then_some(Note::Due),
                     Standing::Spare => return None,
                 };
                 need = Need::Refresh;
-                serve.then(|| self.local.serve(stored, age))
+                note.map(|note| Answer { note, ..self.local.serve(stored, age) })
             });
             if let Some(answer) = served.flatten() {
-                fence.tally().hits += 1;
-                fence.tally().stale += u64::from(answer.stale);
+                if !round.manner.is_background {
+                    fence.tally().hits += 1;
+                    fence.tally().stale += u64::from(answer.stale);
+                }
                 return Ok(Step::Done(answer));
             }
 

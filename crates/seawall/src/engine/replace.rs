@@ -23,6 +23,7 @@ impl<K: Key, V: Value> Engine<K, V> {
         declared: Option<&[String]>,
         expected: impl FnOnce(&Values<'_, K, V>) -> bool,
     ) -> bool {
+        self.announce(key);
         // So that a value that is not stored is dropped outside the fence.
         let _value = loaded.value.clone();
         let stamp = self.tags().sequence();
@@ -75,6 +76,32 @@ impl<K: Key, V: Value> Engine<K, V> {
             let flight = fence.flight(key).filter(|flight| !self.is_outdated(flight))?;
             Some((flight.tags.clone()?, true))
         })
+    }
+
+    /// Tells the membership filter that the key may now exist.
+    #[inline]
+    pub fn announce<Q: Lookup<K> + ?Sized>(&self, key: &Q) {
+        if let Some(filter) = &self.filter {
+            filter.announce(key);
+        }
+    }
+
+    /// Voids the key's flight, and leaves its value to be served as stale. Only for a cache with no
+    /// remote tier.
+    pub fn outdate<Q: Lookup<K> + ?Sized>(&self, key: &Q) {
+        self.local.values.batch(|values| {
+            let mut fence = self.flights.lock(key);
+            fence.void(key);
+            match values.get(key) {
+                Some((stored, _)) => stored.outdate(),
+                None => self.local.remove(values, key),
+            }
+        });
+    }
+
+    /// Whether a read of the key would find a load to wait for.
+    pub fn is_loading<Q: Lookup<K> + ?Sized>(&self, key: &Q) -> bool {
+        self.flights.lock(key).flight(key).is_some_and(|flight| !flight.yields)
     }
 
     pub fn invalidate<Q: Lookup<K> + ?Sized>(&self, key: &Q) {

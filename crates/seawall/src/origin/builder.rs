@@ -18,6 +18,7 @@ pub(crate) struct Limits {
     pub failures: u32,
     pub window: u32,
     pub cool_down: Duration,
+    pub background_rate: u32,
     pub ignored: Vec<Ignores>,
 }
 
@@ -31,8 +32,30 @@ impl Default for Limits {
             failures: 10,
             window: 20,
             cool_down: Duration::from_secs(5),
+            background_rate: 5_000,
             ignored: Vec::new(),
         }
+    }
+}
+
+impl Limits {
+    pub fn ignores(&self, error: &dyn Any) -> bool {
+        self.ignored.iter().any(|ignores| ignores(error))
+    }
+
+    pub fn check(&self, name: &str) -> Result<(), Error> {
+        let Self { max_loads, deadline, failures, window, background_rate, .. } = *self;
+        let faults = [
+            (name.is_empty(), "an origin needs a name"),
+            (max_loads == 0, "a `max_loads` of zero would refuse every load"),
+            (background_rate == 0, "a `background_rate` of zero would stall every warm-up"),
+            (deadline.is_zero(), "a `deadline` of zero would time out every load"),
+            (
+                !(1..=window).contains(&failures) || window > LONGEST_WINDOW,
+                "`break_after` takes from 1 to `loads` failures, of at most 128 loads",
+            ),
+        ];
+        refuse("origin", name, &faults)
     }
 }
 
@@ -103,6 +126,14 @@ impl OriginBuilder {
         self
     }
 
+    /// How many keys a second warm-ups and refresh queues may load, in all the instances that
+    /// share the remote tier together. The default is 5,000. They also keep to a quarter of
+    /// `max_loads`.
+    pub fn background_rate(mut self, keys_per_second: u32) -> Self {
+        self.limits.background_rate = keys_per_second;
+        self
+    }
+
     /// Errors of type `E` that `ignore` picks say nothing against the origin's health, so the
     /// breaker takes them as successes. Callers still get them. Call it once for each `E`.
     pub fn ignore_errors<E: 'static>(
@@ -115,17 +146,6 @@ impl OriginBuilder {
 
     /// Registers the origin with its instance, which keeps it.
     pub fn build(self) -> Result<Origin, Error> {
-        let Limits { max_loads, deadline, failures, window, .. } = self.limits;
-        let faults = [
-            (self.name.is_empty(), "an origin needs a name"),
-            (max_loads == 0, "a `max_loads` of zero would refuse every load"),
-            (deadline.is_zero(), "a `deadline` of zero would time out every load"),
-            (
-                !(1..=window).contains(&failures) || window > LONGEST_WINDOW,
-                "`break_after` takes from 1 to `loads` failures, of at most 128 loads",
-            ),
-        ];
-        refuse("origin", &self.name, &faults)?;
         self.wall.add_guard(&self.name, self.limits).map(Origin)
     }
 }

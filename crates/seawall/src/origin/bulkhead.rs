@@ -6,9 +6,9 @@ use std::time::Duration;
 use crossbeam_utils::CachePadded;
 use futures_util::future::{Either, pending, select};
 use tokio::sync::{Notify, Semaphore, SemaphorePermit};
-use tokio::time::timeout;
 
 use super::Limits;
+use crate::read::Waits;
 
 pub(super) struct Bulkhead {
     permits: CachePadded<Semaphore>,
@@ -39,6 +39,7 @@ impl Bulkhead {
     pub async fn queue<'b>(
         &'b self,
         loan: Option<&'b Semaphore>,
+        waits: Waits,
         patience: Duration,
         leave: Option<&Notify>,
     ) -> Option<SemaphorePermit<'b>> {
@@ -46,7 +47,7 @@ impl Bulkhead {
         let borrowed = pin!(if_any(loan.map(Semaphore::acquire)));
         let own = pin!(self.permits.acquire());
         let left = pin!(if_any(leave.map(Notify::notified)));
-        match timeout(patience, select(select(borrowed, own), left)).await.ok()? {
+        match waits.within(patience, select(select(borrowed, own), left)).await? {
             Either::Left((first, _)) => first.factor_first().0.ok(),
             Either::Right(_) => None,
         }

@@ -4,6 +4,7 @@
 mod breaker;
 mod builder;
 mod bulkhead;
+mod pace;
 
 use std::fmt;
 use std::pin::pin;
@@ -20,8 +21,10 @@ use self::breaker::{Attempt, Breaker};
 pub(crate) use self::builder::Limits;
 pub use self::builder::OriginBuilder;
 use self::bulkhead::Bulkhead;
+use self::pace::Pace;
 use crate::error::Error;
 use crate::load::Load;
+use crate::read::Manner;
 
 /// A source of truth, such as a database, and the limits on what its caches may ask of it; see
 /// [`Seawall::origin`](crate::Seawall::origin). Origins share nothing, so a slow one cannot starve
@@ -62,12 +65,15 @@ impl fmt::Debug for Origin {
 pub(crate) struct Guard {
     bulkhead: Bulkhead,
     breaker: Breaker,
-    limits: Limits,
+    pub pace: Pace,
+    pub limits: Limits,
 }
 
 /// Where a read stands at the bulkhead. It outlasts a load that is overtaken, so that the read
 /// keeps any permit it had won and waits no longer than `max_wait` in all.
+#[derive(Default)]
 pub(crate) struct Turn<'g> {
+    pub manner: Manner,
     /// The load that it is nested in, if that has a permit of this origin to lend.
     pub lender: Option<&'g Load>,
     pub permit: Option<SemaphorePermit<'g>>,
@@ -90,6 +96,7 @@ impl Turn<'_> {
 /// Leave to run one load.
 pub(crate) struct Pass<'g> {
     limits: &'g Limits,
+    is_untimed: bool,
     /// `None` for a nested load while the breaker is not closed. It is let through as part of its
     /// lender's attempt, since a probe could not succeed if the loads inside it were refused.
     attempt: Option<Attempt<'g>>,
@@ -97,8 +104,13 @@ pub(crate) struct Pass<'g> {
 }
 
 impl Guard {
-    pub fn new(limits: Limits, clock: Clock) -> Self {
-        Self { bulkhead: Bulkhead::new(&limits), breaker: Breaker::new(&limits, clock), limits }
+    pub fn new(name: &str, limits: Limits, clock: Clock) -> Self {
+        let (bulkhead, breaker) = (Bulkhead::new(&limits), Breaker::new(&limits, clock));
+        Self { bulkhead, breaker, pace: Pace::new(name, &limits), limits }
+    }
+
+    pub fn is_healthy(&self) -> bool {
+        self.breaker.state() == BreakerState::Closed
     }
 
     /// The longest that a load can take from asking for a permit to its end.
@@ -124,7 +136,7 @@ impl Guard {
                 let waited = turn.queueing_since.get_or_insert_with(Instant::now).elapsed();
                 let patience = self.limits.max_wait.saturating_sub(waited);
                 let loan = lender.map(|lender| &lender.loan);
-                Box::pin(self.bulkhead.queue(loan, patience, leave))
+                Box::pin(self.bulkhead.queue(loan, turn.manner.waits, patience, leave))
                     .await
                     .ok_or(Error::Overloaded)?
             }
@@ -133,7 +145,19 @@ impl Guard {
             None => Some(self.breaker.attempt().ok_or(Error::BreakerOpen)?),
             Some(_) => self.breaker.attempt_if_closed(),
         };
-        Ok(Pass { limits: &self.limits, attempt, permit })
+        Ok(Pass { limits: &self.limits, is_untimed: turn.manner.is_untimed, attempt, permit })
+    }
+
+    /// Runs a query that belongs to no flight.
+    pub async fn guard<T, E: 'static>(
+        &self,
+        manner: Manner,
+        query: impl Future<Output = Result<T, E>>,
+    ) -> Result<T, Error<E>> {
+        let parent = Load::current();
+        let lender = parent.as_ref().and_then(|parent| parent.lender(self));
+        let pass = self.enter(&mut Turn { manner, lender, ..Turn::default() }, true, None).await?;
+        pass.run(query, || false).await
     }
 }
 
@@ -147,17 +171,21 @@ impl<'g> Pass<'g> {
     pub async fn run<T, E: 'static>(
         self,
         loader: impl Future<Output = Result<T, E>>,
+        is_excused: impl FnOnce() -> bool,
     ) -> Result<T, Error<E>> {
         let mut loader = pin!(loader);
         // A loader that never waits needs no timer.
         let result = match poll_immediate(&mut loader).await {
             Some(result) => Ok(result),
-            None => tokio::time::timeout(self.limits.deadline, loader).await,
+            None => {
+                let deadline = if self.is_untimed { Duration::MAX } else { self.limits.deadline };
+                tokio::time::timeout(deadline, loader).await
+            }
         };
         let (result, failed) = match result {
             Ok(Ok(loaded)) => (Ok(loaded), false),
             Ok(Err(error)) => {
-                let counts = !self.limits.ignored.iter().any(|ignores| ignores(&error));
+                let counts = !(self.limits.ignores(&error) || is_excused());
                 (Err(Error::Origin(Arc::new(error))), counts)
             }
             Err(_) => (Err(Error::TimedOut), true),

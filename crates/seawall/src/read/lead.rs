@@ -77,7 +77,8 @@ impl<K: Key, V: Value> Engine<K, V> {
         let loaded = match entry {
             Ok(pass) => {
                 let renewal = claims.as_mut().map(|claims| Box::pin(claims.renew(None)));
-                alongside(renewal, pass.run(load.scope(async { loader(wants).await }))).await
+                let loading = load.scope(async { loader(wants).await });
+                alongside(renewal, pass.run(loading, || load.is_excused())).await
             }
             Err(refusal) => Err(refusal),
         };
@@ -110,7 +111,10 @@ impl<K: Key, V: Value> Engine<K, V> {
                 if matches!(error, Error::Overloaded) && !needed {
                     self.skip_refresh(wants);
                 } else {
+                    // The background has no use for a spare value, and wants the cause.
+                    let cause = turn.manner.is_background.then(|| error.clone());
                     self.fail_all(wants, error)?;
+                    cause.map_or(Ok(()), Err)?;
                 }
             }
         }

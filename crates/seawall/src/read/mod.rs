@@ -8,12 +8,14 @@
 //! instances before it waits for this one, so batches that overlap cannot deadlock.
 
 mod lead;
+mod manner;
 mod wait;
 mod want;
 
 use seawall_local::Lookup;
 
 pub(crate) use self::lead::alongside;
+pub(crate) use self::manner::{Manner, Takes, Waits};
 pub(crate) use self::want::Want;
 use crate::answer::Loaded;
 use crate::cache::{Key, Value};
@@ -27,11 +29,10 @@ use crate::tags::MOST_TAGS;
 impl<K: Key, V: Value> Engine<K, V> {
     /// Answers every want. `loader` is shown them all, and gives a result for each that
     /// [is led](Want::is_led), in order. It is called again only for keys it was not asked for.
-    /// It `learns` if it can add tags.
     pub async fn read<'a, Q, E, L, F, I>(
         &'a self,
         wants: &mut [Want<'a, Q, K, V>],
-        learns: bool,
+        manner: Manner,
         mut loader: L,
     ) -> Result<(), Error<E>>
     where
@@ -41,21 +42,19 @@ impl<K: Key, V: Value> Engine<K, V> {
         F: Future<Output = Result<I, E>>,
         I: AsRef<[Loaded<V>]> + IntoIterator<Item = Loaded<V>>,
     {
-        let time = if self.remote.is_some() { self.wall.clock().now() } else { 0 };
-        let began = Began { sequence: self.tags().sequence(), time };
-        let parent = Load::current();
+        let (began, parent) = (self.began(), Load::current());
         let lender = parent.as_ref().and_then(|parent| parent.lender(&self.origin));
-        let mut turn = Turn { lender, permit: None, queueing_since: None, has_let_go: false };
+        let mut turn = Turn { lender, manner, ..Turn::default() };
         let mut waiting_since = None;
         self.declare(wants, parent.is_some(), began.sequence)?;
 
         let visit =
-            self.remote.as_deref().map(|tier| Visit::new(tier, wants, learns).map(Box::new));
+            self.remote.as_deref().map(|tier| Visit::new(tier, wants, manner).map(Box::new));
         let mut visit = visit.transpose()?;
 
         loop {
             let has_permit = turn.secure_permit();
-            let mut round = Round { parent: parent.as_ref(), has_permit, load: None };
+            let mut round = Round { parent: parent.as_ref(), has_permit, manner, load: None };
             for want in wants.iter_mut() {
                 self.advance(want, began, &mut round)?;
             }
@@ -65,20 +64,43 @@ impl<K: Key, V: Value> Engine<K, V> {
                     Some(visit) => Box::pin(self.consult(visit, wants, load.stamp)).await?,
                     None => None,
                 };
-                if (visit.is_none() || claims.is_some())
-                    && !self.load(wants, &mut loader, &load, &mut turn, claims).await?
-                {
-                    continue;
+                if visit.is_none() || claims.is_some() {
+                    if manner.is_paced && !Box::pin(self.keep_pace(wants)).await {
+                        return Ok(());
+                    }
+                    if !self.load(wants, &mut loader, &load, &mut turn, claims).await? {
+                        continue;
+                    }
                 }
             }
             (turn.permit, turn.queueing_since) = (None, None);
 
-            if let Some(pause) = visit.as_mut().and_then(|visit| visit.follow(wants)) {
+            if manner.skips_others {
+                if !wants.iter().any(|want| matches!(want.step, Step::Begin)) {
+                    return Ok(());
+                }
+            } else if let Some(pause) = visit.as_mut().and_then(|visit| visit.follow(wants)) {
                 Box::pin(pause).await;
-            } else if self.wait(wants, began, &mut waiting_since).await? {
+            } else if self.wait(wants, began, manner.waits, &mut waiting_since).await? {
                 return Ok(());
             }
         }
+    }
+
+    #[inline]
+    pub fn began(&self) -> Began {
+        let time = if self.remote.is_some() { self.wall.clock().now() } else { 0 };
+        Began { sequence: self.tags().sequence(), time }
+    }
+
+    /// Waits for the led keys' turn at the background rate. Returns false if that is too far off to
+    /// hold them meanwhile.
+    fn keep_pace<Q: ?Sized>(
+        &self,
+        wants: &[Want<'_, Q, K, V>],
+    ) -> impl Future<Output = bool> + use<'_, Q, K, V> {
+        let led = wants.iter().filter(|want| want.is_led()).count();
+        self.origin.pace.take(led, self.wall.remote().map(|remote| &**remote))
     }
 
     /// Checks the declared tags, and passes them on to the load that the read is nested in.

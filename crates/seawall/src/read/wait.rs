@@ -4,14 +4,14 @@ use std::future::poll_fn;
 use std::time::Duration;
 
 use seawall_local::Lookup;
-use tokio::time::{Instant, timeout};
+use tokio::time::Instant;
 
 use crate::cache::{Key, Value};
 use crate::engine::{Began, Engine, Step};
 use crate::error::Error;
 use crate::gate::Outcome;
 
-use super::Want;
+use super::{Waits, Want};
 use crate::remote::{DEAD_LEASE, Missed};
 
 impl<K: Key, V: Value> Engine<K, V> {
@@ -27,6 +27,7 @@ impl<K: Key, V: Value> Engine<K, V> {
         &self,
         wants: &mut [Want<'_, Q, K, V>],
         began: Began,
+        waits: Waits,
         since: &mut Option<Instant>,
     ) -> Result<bool, Error<E>> {
         let first_wait = since.is_none();
@@ -38,7 +39,8 @@ impl<K: Key, V: Value> Engine<K, V> {
             if let Step::Wait(waiter) = &want.step {
                 let waited = since.get_or_insert_with(Instant::now).elapsed();
                 let patience = self.patience().saturating_sub(waited);
-                if timeout(patience, poll_fn(|context| waiter.poll_open(context))).await.is_err() {
+                let opening = poll_fn(|context| waiter.poll_open(context));
+                if waits.within(patience, opening).await.is_none() {
                     if first_wait {
                         self.give_up(want.key, waiter);
                     }
@@ -55,7 +57,7 @@ impl<K: Key, V: Value> Engine<K, V> {
     /// Whether `want` has neither an answer nor a flight to expect one from. If the flight that it
     /// waits for has ended, this takes its outcome.
     #[inline]
-    pub(super) fn must_begin<Q: Lookup<K> + ?Sized, E: 'static>(
+    pub fn must_begin<Q: Lookup<K> + ?Sized, E: 'static>(
         &self,
         want: &mut Want<'_, Q, K, V>,
         began: Began,
@@ -88,6 +90,7 @@ impl<K: Key, V: Value> Engine<K, V> {
         error: &Error<E>,
     ) -> Result<(), Error<E>> {
         let spare = self.spare(want.key, want.declared.as_deref());
+        want.has_failed = spare.is_none();
         want.step = Step::Done(spare.ok_or_else(|| error.clone())?);
         Ok(())
     }

@@ -10,11 +10,13 @@ pub(crate) struct Want<'a, Q: ?Sized, K, V> {
     pub declared: Option<Vec<String>>,
     pub step: Step<'a, K, V>,
     pub missed: Missed,
+    /// Whether the read's error is this key's. Others may just not have had their turn.
+    pub has_failed: bool,
 }
 
 impl<'a, Q: ?Sized, K, V> Want<'a, Q, K, V> {
     pub fn new(key: &'a Q, declared: Option<Vec<String>>) -> Self {
-        Self { key, declared, step: Step::Begin, missed: Missed::Unknown }
+        Self { key, declared, step: Step::Begin, missed: Missed::Unknown, has_failed: false }
     }
 
     pub fn is_done(&self) -> bool {

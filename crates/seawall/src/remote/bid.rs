@@ -47,7 +47,7 @@ impl<K: Key, V: Value> Engine<K, V> {
         bids: Vec<Bid<V>>,
         claims: &mut Claims,
     ) {
-        let (tier, space, names) = (visit.tier, &visit.tier.space, &visit.tier.space.remote.names);
+        let (space, names) = (&visit.tier.space, &visit.tier.space.remote.names);
         // A lease records its versions, so that a tag or `clear` frees the key at once.
         let (mut needs, mut hints) = (Versions::default(), Versions::default());
         for Bid { at, sight, .. } in &bids {
@@ -87,7 +87,7 @@ impl<K: Key, V: Value> Engine<K, V> {
                 }
                 // A refresh that neither tier would keep is no use.
                 (_, Keeps::Servable(fill)) if is_unkept && claim.fault().is_some() => {
-                    tier.count_hit(&fill);
+                    visit.count_hit(&fill);
                     want.step = Step::Done(
                         self.deliver(want.take_lead(), Source::Remote, |_| (), |_| fill).0,
                     );

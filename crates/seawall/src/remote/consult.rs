@@ -12,14 +12,14 @@ use super::glance::Missed;
 use super::look::Sight;
 use super::versions::Versions;
 use super::visit::Visit;
-use crate::answer::Source;
+use crate::answer::{Answer, Note, Source};
 use crate::cache::{Key, Value};
 use crate::engine::{Engine, Step};
 use crate::error::Error;
 use crate::fill::Fill;
 use crate::flights::Need;
 use crate::freshness::{Standing, back_off};
-use crate::read::Want;
+use crate::read::{Takes, Want};
 
 impl<K: Key, V: Value> Engine<K, V> {
     /// Takes each key that the read leads to the remote tier. It comes back answered, following
@@ -80,7 +80,7 @@ impl<K: Key, V: Value> Engine<K, V> {
             .into_iter()
             .for_each(|(lane, version)| versions.assume(tier.space.lane_key(lane), version));
         bids.sort_by_key(|bid| bid.at);
-        let mut claims = Box::new(Claims::new(&tier.space, versions, began, visit.learns));
+        let mut claims = Box::new(Claims::new(&tier.space, versions, began, visit.manner.learns));
         Box::pin(self.bid(visit, wants, bids, &mut claims)).await;
         Ok(Some(claims).filter(|claims| !claims.list.is_empty()))
     }
@@ -96,14 +96,17 @@ impl<K: Key, V: Value> Engine<K, V> {
         stamp: u64,
     ) -> Result<Option<Bid<V>>, Error<E>> {
         let is_out_of_time = sight.lease().is_some() && visit.followed_for() > self.patience();
-        let (tier, errand, freshness) = (visit.tier, &mut visit.errands[at], &self.local.freshness);
+        let (tier, errand, freshness) = (visit.tier, &visit.errands[at], &self.local.freshness);
+        let takes = visit.manner.takes;
         let found = self.seen(tier, &sight, want.declared.is_some());
         // The load that this read waited for answers it, however short its TTL.
         let awaited = found.is_some_and(|found| Some(found.body.id) == errand.following);
         let standing = if awaited {
             Some(Standing::Settled)
         } else {
-            found.and_then(|found| found.standing(freshness))
+            found.and_then(|found| {
+                Some(takes.judge(found.standing(freshness)?, || found.is_stale()))
+            })
         };
         let found = found.filter(|_| standing.is_some());
         let fill = found
@@ -119,21 +122,24 @@ impl<K: Key, V: Value> Engine<K, V> {
         };
         let lead = want.take_lead();
         let serve = |lead, fill: Fill<V>| {
-            tier.count_hit(&fill);
-            Step::Done(self.deliver(lead, Source::Remote, |_| (), |_| fill).0)
+            visit.count_hit(&fill);
+            self.deliver(lead, Source::Remote, |_| (), |_| fill).0
         };
 
         want.step = match (fill.zip(found), standing, error) {
             (Some((fill, _)), Some(Standing::Settled), _) => {
-                serve(lead, Fill { stale: fill.stale && !awaited, ..fill })
+                Step::Done(serve(lead, Fill { stale: fill.stale && !awaited, ..fill }))
             }
             (Some((mut fill, found)), Some(Standing::Due), _) if lease.is_some() => {
                 fill.life.due = freshness.put_off(found.age(), found.life.ttl);
-                serve(lead, fill)
+                Step::Done(serve(lead, fill))
             }
             (Some((mut fill, found)), _, Some(_)) => {
                 fill.life.due = back_off(found.age(), found.life.ttl);
-                serve(lead, fill)
+                Step::Done(serve(lead, fill))
+            }
+            (Some((fill, _)), Some(Standing::Due), _) if takes == Takes::Usable => {
+                Step::Done(Answer { note: Note::Due, ..serve(lead, fill) })
             }
             (None, _, Some(error)) => {
                 self.fail(lead, Arc::new(error.clone()));
@@ -143,7 +149,7 @@ impl<K: Key, V: Value> Engine<K, V> {
             (Some((fill, _)), Some(Standing::Due), _)
                 if lead.need == Need::Value && tier.has_local() && !errand.promoted =>
             {
-                errand.promoted = true;
+                visit.errands[at].promoted = true;
                 self.deliver(lead, Source::Remote, |_| (), |_| fill);
                 Step::Begin
             }
@@ -152,7 +158,7 @@ impl<K: Key, V: Value> Engine<K, V> {
                 Step::Begin
             }
             _ if lease.is_some() => {
-                errand.following = lease;
+                visit.errands[at].following = lease;
                 Step::Follow(lead)
             }
             (fill, ..) => {

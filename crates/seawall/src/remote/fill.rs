@@ -16,7 +16,7 @@ use super::lease::Record;
 use super::space::count;
 use super::tier::Tier;
 use super::versions::Versions;
-use crate::answer::Source;
+use crate::answer::{Note, Source};
 use crate::cache::{Key, Value};
 use crate::engine::{Engine, Step};
 use crate::error::Error;
@@ -218,6 +218,9 @@ fn judge<K: Key, V: Value>(
         (None, Hold::Failed(fault)) => {
             let inherited = fill.tags.as_ref().and_then(|tags| tags.inherited.as_ref());
             fill.trusted_until = inherited.map_or(u64::MAX, |list| list.trusted_until);
+            if !matches!(fault, Fault::Refused(_)) {
+                fill.note = Note::Unshared;
+            }
             // A server that is only full still delivers its notices.
             let covered =
                 began.covered && inherited.is_none() && matches!(fault, Fault::Refused(_));
@@ -232,6 +235,8 @@ fn judge<K: Key, V: Value>(
             fill.life.due = fill.life.due.min(refresh_by);
         }
         // It may have been invalidated at any point since the load began.
-        (None, _) => (fill.keep, fill.trusted_until) = (Keep::No, began.time + 1),
+        (None, _) => {
+            (fill.keep, fill.trusted_until, fill.note) = (Keep::No, began.time + 1, Note::Void)
+        }
     }
 }

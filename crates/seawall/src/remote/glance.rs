@@ -3,6 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use futures_util::future::join_all;
 use seawall_local::Lookup;
@@ -13,7 +14,7 @@ use super::format::names::Address;
 use super::look::Sight;
 use super::tier::Tier;
 use super::versions::{Known, Version, Versions, found};
-use crate::answer::{Answer, Source};
+use crate::answer::{Answer, Note, Source};
 use crate::cache::{Key, Value};
 use crate::engine::{Engine, Step};
 use crate::error::Error;
@@ -32,6 +33,8 @@ pub(crate) enum Missed {
     /// The key was empty, and this lane held this version.
     Empty(u8, Option<Version>),
     Failed(Fault),
+    /// A `set` had taken the key, and its value was on the way.
+    BeingSet,
 }
 
 struct Glance<'e, K, V> {
@@ -75,14 +78,14 @@ impl<K: Key, V: Value> Engine<K, V> {
     }
 
     /// Glances at all the wants together.
-    pub async fn glance_all<Q: Lookup<K>, E>(
+    pub async fn glance_all<Q: Lookup<K> + ?Sized, E>(
         &self,
         tier: &Tier<K, V>,
         wants: &mut [Want<'_, Q, K, V>],
         accept: Accept,
     ) -> Result<(), Error<E>> {
         let (mut plain, mut tagged) = (Vec::with_capacity(wants.len()), Vec::new());
-        for want in wants {
+        for want in wants.iter_mut().filter(|want| !want.is_done()) {
             if let Some(glance) = self.begin_glance(tier, want, accept)? {
                 if want.declared.is_none() { &mut plain } else { &mut tagged }.push((glance, want));
             }
@@ -108,6 +111,29 @@ impl<K: Key, V: Value> Engine<K, V> {
         Ok(())
     }
 
+    /// Glances again, for up to a deadline, at an active cache's keys that a `set` has taken. Its
+    /// readers have no loader, and must not find a gap.
+    pub async fn outwait_sets<Q: Lookup<K> + ?Sized, E>(
+        &self,
+        tier: &Tier<K, V>,
+        wants: &mut [Want<'_, Q, K, V>],
+        accept: Accept,
+    ) -> Result<(), Error<E>> {
+        let is_being_set = |want: &Want<'_, Q, K, V>| matches!(want.missed, Missed::BeingSet);
+        let mut waited = Duration::ZERO;
+        while tier.space.is_active
+            && waited < tier.space.remote.deadline
+            && wants.iter().any(is_being_set)
+        {
+            let pause = (waited / 2).max(Duration::from_millis(1));
+            tokio::time::sleep(pause).await;
+            waited += pause;
+            wants.iter_mut().for_each(|want| want.missed = Missed::Unknown);
+            self.glance_all(tier, wants, accept).await?;
+        }
+        Ok(())
+    }
+
     /// `None` for a read that can load, where `consult` would do as well.
     #[inline]
     fn begin_glance<'e, Q: Lookup<K> + ?Sized, E>(
@@ -116,7 +142,7 @@ impl<K: Key, V: Value> Engine<K, V> {
         want: &Want<'_, Q, K, V>,
         accept: Accept,
     ) -> Result<Option<Glance<'e, K, V>>, Error<E>> {
-        let is_get = matches!(accept, Accept::Fresh);
+        let is_get = !matches!(accept, Accept::Settled { .. });
         let can_consult = tier.has_local() && !is_get;
         if want.declared.as_ref().is_some_and(|tags| can_consult || tags.len() > MOST_TAGS) {
             return Ok(None);
@@ -206,6 +232,7 @@ impl<K: Key, V: Value> Glance<'_, K, V> {
     ) {
         match seen.map(|sight| self.take(want, sight)) {
             Ok(Some(answer)) => want.step = Step::Done(answer),
+            Ok(None) if seen.is_ok_and(Sight::is_being_set) => want.missed = Missed::BeingSet,
             Ok(None) => {}
             Err(fault) => {
                 // A read that can load counts it later.
@@ -224,8 +251,10 @@ impl<K: Key, V: Value> Glance<'_, K, V> {
     ) -> Option<Answer<V>> {
         let Self { engine, tier, .. } = *self;
         let found = engine.seen(tier, sight, want.declared.is_some())?;
-        let is_acceptable = match (self.accept, found.standing(&engine.local.freshness)?) {
-            (Accept::Fresh, _) => found.age() < found.life.ttl,
+        let standing = found.standing(&engine.local.freshness)?;
+        let is_acceptable = match (self.accept, standing) {
+            (Accept::Fresh, _) => engine.is_current(&found),
+            (Accept::Usable, _) => standing != Standing::Spare,
             // With no local tier, this is where others are served while one caller refreshes.
             (_, Standing::Due) if !tier.has_local() => {
                 sight.lease().is_some() || engine.flights.lock(want.key).flight(want.key).is_some()
@@ -245,12 +274,14 @@ impl<K: Key, V: Value> Glance<'_, K, V> {
             is_kept.then_some(self.stamp),
         )?;
         tier.count_hit(&fill);
-        Some(match self.lead.take() {
+        let answer = match self.lead.take() {
             Some(lead) => engine.deliver(lead, Source::Remote, |_| (), |_| fill).0,
             None => {
                 bequeath(engine.tags(), fill.tags.as_ref(), || fill.trusted_until);
                 fill.into_answer(Source::Remote)
             }
-        })
+        };
+        let is_due = standing == Standing::Due && sight.lease().is_none();
+        Some(Answer { note: if is_due { Note::Due } else { Note::Nothing }, ..answer })
     }
 }

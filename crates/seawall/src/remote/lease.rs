@@ -72,7 +72,10 @@ impl Lease {
     pub fn end(&mut self, space: &Space) -> (Request, Token) {
         let is_stand_in = self.record.head.body.is_some_and(|body| body.form == Form::Withheld);
         let next = if self.is_shared() && is_stand_in { self.token } else { space.remote.token() };
-        let notice = space.remote.notice(Kind::Released, &self.key);
+        // Copies of an active value never expire, so its successor must displace them.
+        let is_successor = self.record.head.body.is_some_and(|body| body.id == self.token.id());
+        let kind = if space.is_active && is_successor { Kind::Key } else { Kind::Released };
+        let notice = space.remote.notice(kind, &self.key);
         self.record.head.lease = None;
         (space.write(&self.key, next, &self.record, self.token.stands(), Some(notice)), next)
     }

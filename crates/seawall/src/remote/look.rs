@@ -67,6 +67,11 @@ impl Sight {
         self.token().filter(|_| is_live).map(Token::id)
     }
 
+    /// Whether it is the lease of a `set` or an `update`.
+    pub fn is_being_set(&self) -> bool {
+        self.head.as_ref().is_some_and(|head| head.lease.is_some() && head.clear.is_none())
+    }
+
     pub fn token(&self) -> Option<Token> {
         Token::of(self.raw.as_ref()?)
     }

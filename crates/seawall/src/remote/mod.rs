@@ -2,6 +2,7 @@
 //! ARCHITECTURE.md has the map.
 
 mod bid;
+mod booking;
 mod claim;
 mod claims;
 mod coherence;
@@ -10,13 +11,16 @@ mod directory;
 mod fill;
 pub(crate) mod format;
 mod glance;
+mod journal;
 mod lease;
 mod look;
 mod modify;
+mod outdate;
 mod proof;
 mod purge;
 mod queue;
 mod seize;
+mod settings;
 mod space;
 mod tier;
 mod versions;
@@ -27,7 +31,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use seawall_local::Clock;
-use seawall_remote::{Client, Fault, NodeStatus, Store, Timing};
+use seawall_remote::{Client, Fault, NodeStatus, Partition, Store, Timing};
 use tokio::runtime::Handle;
 
 pub(crate) use self::claims::Claims;
@@ -40,6 +44,7 @@ pub(crate) use self::lease::DEAD_LEASE;
 pub(crate) use self::proof::Proof;
 use self::queue::Queue;
 pub(crate) use self::seize::Notified;
+pub(crate) use self::settings::Settings;
 pub(crate) use self::tier::{Coding, Tier};
 pub(crate) use self::visit::Visit;
 use crate::error::Error;
@@ -48,17 +53,11 @@ use crate::tags::Tags;
 /// With a longer bound, a node's failure or return would only be noticed later.
 const LONGEST_HEARTBEAT: Duration = Duration::from_millis(250);
 
-/// An instance's settings for its remote tier.
-#[derive(Debug)]
-pub(crate) struct Settings {
-    pub namespace: String,
-    pub deadline: Duration,
-    pub bound: Duration,
-}
-
 /// An instance's remote tier.
 pub(crate) struct Remote {
     client: Client,
+    /// The store, if the file gives some caches pools of their own.
+    partition: Option<Arc<Partition>>,
     names: Arc<Names>,
     coherence: Arc<Coherence>,
     queue: Arc<Queue>,
@@ -85,6 +84,7 @@ pub struct RemoteStatus {
 impl Remote {
     pub async fn connect(
         store: Arc<dyn Store>,
+        pools: Vec<(String, Arc<dyn Store>)>,
         Settings { namespace, deadline, bound }: Settings,
         clock: Clock,
         tags: Arc<Tags>,
@@ -93,6 +93,8 @@ impl Remote {
         getrandom::fill(&mut random).map_err(Fault::config)?;
         let first_token = u128::from_le_bytes(random);
 
+        let partition = (!pools.is_empty()).then(|| Arc::new(Partition::new(store.clone(), pools)));
+        let store = partition.clone().map_or(store, |partition| partition);
         let limits = store.limits();
         let names = Arc::new(Names::new(&namespace, limits.longest_key));
         let id = (first_token >> 64) as u64 | 1;
@@ -105,6 +107,7 @@ impl Remote {
         let (runtime, tokens) = (Handle::current(), AtomicU64::new(0));
         let remote = Arc::new(Self {
             client,
+            partition,
             names,
             coherence,
             queue,
@@ -115,6 +118,11 @@ impl Remote {
         });
         tokio::spawn(queue::retry(remote.queue.clone(), Arc::downgrade(&remote)));
         Ok(remote)
+    }
+
+    /// Keeps the cache called `name` in one of the file's pools.
+    pub fn assign(&self, name: &str, pool: &str) {
+        self.partition.as_ref().inspect(|pools| pools.assign(&self.names.prefix(name), pool));
     }
 
     fn token(&self) -> Token {

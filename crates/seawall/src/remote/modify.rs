@@ -31,7 +31,7 @@ impl<K: Key, V: Value> Engine<K, V> {
         let mut claims = Claims::new(space, Versions::default(), remote.coherence.moment(), false);
         let sight =
             space.look(&[&address], &mut claims.versions).await.remove(0).map_err(failure)?;
-        let fresh = self.seen(tier, &sight, false).filter(|found| found.age() < found.life.ttl);
+        let fresh = self.seen(tier, &sight, false).filter(|found| self.is_current(found));
         let current =
             fresh.and_then(|found| self.promote(tier, &found, &address, claims.began, None));
         if current.is_none() && sight.lease().is_some() {

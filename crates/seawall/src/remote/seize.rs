@@ -10,6 +10,7 @@ use super::claim::{Claim, Hold};
 use super::claims::Claims;
 use super::format::names::Address;
 use super::format::record::{Head, Id};
+use super::journal::Announcing;
 use super::lease::{Lease, Record};
 use super::look::Sight;
 use super::queue::Ticket;
@@ -22,9 +23,9 @@ use crate::write::Tagging;
 
 /// Keys that are invalid in this instance, and are about to be so everywhere.
 pub(crate) struct Notified<'t, K, V> {
-    tier: &'t Tier<K, V>,
-    addresses: Vec<Address>,
-    ticket: Ticket<'t>,
+    pub(super) tier: &'t Tier<K, V>,
+    pub(super) addresses: Vec<Address>,
+    pub(super) ticket: Ticket<'t>,
 }
 
 impl<K: Key, V: Value> Tier<K, V> {
@@ -53,15 +54,21 @@ impl<K: Key, V: Value> Tier<K, V> {
     }
 }
 
-impl<K: Key, V: Value> Notified<'_, K, V> {
+impl<'t, K: Key, V: Value> Notified<'t, K, V> {
     /// Deletes the keys.
     pub async fn apply(self) -> Result<(), Error> {
         self.tier.space.remote.apply(self.ticket).await
     }
 
+    pub fn announce(&self) -> Announcing<'t> {
+        self.tier.space.remote.announce(&self.ticket.invalidations)
+    }
+
     /// Says that a fenced write has done the work of the deletes.
-    pub fn confirm(self) {
-        self.ticket.confirm(vec![true; self.addresses.len()]);
+    pub async fn confirm(self, announcing: Announcing<'_>) {
+        let applied = vec![true; self.addresses.len()];
+        announcing.finish(&applied).await;
+        self.ticket.confirm(applied);
     }
 
     /// Puts a lease in place of whatever each key holds, and reads the versions for its new value.
@@ -91,6 +98,7 @@ impl<K: Key, V: Value> Notified<'_, K, V> {
             claims.list.push(Claim::new(address, Hold::Leased(lease)));
         }
         let leases = remote.client.send(requests);
+        let announcing = remote.announce(&ticket.invalidations);
         claims.read_versions(needs).await;
 
         let (mut replies, mut kept) = (leases.await.into_iter(), Versions::default());
@@ -115,13 +123,13 @@ impl<K: Key, V: Value> Notified<'_, K, V> {
             claims.list.iter().zip(&ticket.invalidations).filter(|(claim, _)| is_refused(claim));
         let refused: Vec<_> = refused.map(|(_, invalidation)| invalidation.clone()).collect();
         let mut deleted = remote.delete(&refused).await.into_iter();
-        let mut applied = Vec::new();
+        let is_applied = |claim: &mut Claim| match is_refused(claim) {
+            true => deleted.next() == Some(true),
+            false => claim.lease().is_some(),
+        };
+        let applied: Vec<_> = claims.list.iter_mut().map(is_applied).collect();
+        announcing.finish(&applied).await;
         for (claim, is_overtaken) in claims.list.iter_mut().zip(ticket.overtaken()) {
-            applied.push(if is_refused(claim) {
-                deleted.next() == Some(true)
-            } else {
-                claim.lease().is_some()
-            });
             // A later write of this instance may have reached the node first, and must still win.
             if is_overtaken {
                 claim.hold = Hold::Lost;

@@ -6,12 +6,13 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use seawall_remote::{Fault, Key};
 
 use super::Remote;
-use super::format::names::{LANES, Names};
+use super::format::names::{LANES, Names, STRIPES};
 use super::format::notice::Kind;
-use super::format::record::{Head, Id};
+use super::format::record::{Head, Id, to_millis};
 use super::proof::Rechecks;
 use super::queue::{Cover, Invalidation};
 use super::versions::Versions;
+use crate::freshness::Freshness;
 use crate::stats::Stats;
 
 pub(super) struct Space {
@@ -22,6 +23,8 @@ pub(super) struct Space {
     pub clear: Cover,
     /// The longest that an entry without a TTL of its own is kept, in milliseconds.
     pub usual_life: u64,
+    /// Whether values are replaced in place, which other instances must then be told.
+    pub is_active: bool,
     pub rechecks: Rechecks,
     pub counts: Counts,
 }
@@ -52,7 +55,7 @@ pub(super) fn count(counter: &AtomicU64) -> bool {
 }
 
 impl Space {
-    pub fn new(remote: Arc<Remote>, prefix: Key, usual_life: u64) -> Self {
+    pub fn new(remote: Arc<Remote>, prefix: Key, freshness: &Freshness) -> Self {
         let (lanes, notice) = (Names::lanes(&prefix), remote.notice(Kind::Clear, &prefix));
         let delete = |key: &Key| Invalidation {
             key: key.clone(),
@@ -60,9 +63,11 @@ impl Space {
             guard: None,
             cover: None,
         };
-        let clear = lanes.iter().map(delete).collect();
+        let journals = Vec::from_iter((0..STRIPES).map(|stripe| Names::journal(&prefix, stripe)));
+        let clear = lanes.iter().chain(&journals).map(delete).collect();
+        let (usual_life, is_active) = (to_millis(freshness.longest()), freshness.is_active);
         let (rechecks, counts) = Default::default();
-        Self { remote, prefix, lanes, clear, usual_life, rechecks, counts }
+        Self { remote, prefix, lanes, clear, usual_life, is_active, rechecks, counts }
     }
 
     pub fn invalidation(&self, key: &Key) -> Invalidation {

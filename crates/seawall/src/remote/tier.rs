@@ -19,6 +19,7 @@ use super::format::record::{Body, Form, Head, Id, Shape, to_millis, to_span};
 use super::look::Sight;
 use super::proof::Proof;
 use super::space::{Space, count};
+use crate::answer::Note;
 use crate::cache::{Key, Value};
 use crate::codec::{Codec, CodecError};
 use crate::engine::Engine;
@@ -64,6 +65,11 @@ impl Found<'_> {
         to_span(self.age)
     }
 
+    #[inline]
+    pub fn is_stale(&self) -> bool {
+        self.age() >= self.life.ttl
+    }
+
     /// `None` if no policy could serve it.
     #[inline]
     pub fn standing(&self, freshness: &Freshness) -> Option<Standing> {
@@ -91,7 +97,7 @@ impl<K: Key, V: Value> Tier<K, V> {
         let prefix = remote.names.prefix(name);
         Self {
             copying: Load::new(&remote.coherence.tags, None, None, true),
-            space: Arc::new(Space::new(remote, prefix, to_millis(freshness.longest()))),
+            space: Arc::new(Space::new(remote, prefix, freshness)),
             shape: Shape { version, codec: crc32fast::hash(coding.value.name().as_bytes()) },
             coding,
             directory: has_local.then(Directory::new),
@@ -196,7 +202,10 @@ impl<K: Key, V: Value> Engine<K, V> {
     ) -> Option<Found<'r>> {
         let body = head.body.as_ref().filter(|body| body.shape == tier.shape)?;
         let (due, ttl) = (to_span(body.due), to_span(body.ttl));
-        let life = self.local.freshness.timetable(body.form == Form::Absent, due, ttl);
+        let life = match body.kept {
+            0 => Life::NONE,
+            _ => self.local.freshness.timetable(body.form == Form::Absent, due, ttl),
+        };
         Some(Found { head, body, payload, life, age: now.saturating_sub(body.loaded_at) })
     }
 
@@ -209,6 +218,13 @@ impl<K: Key, V: Value> Engine<K, V> {
         declares: bool,
     ) -> Option<Found<'r>> {
         self.found(tier, sight.entry(declares)?.0, sight.payload(), sight.now)
+    }
+
+    /// Whether a read that cannot load takes it.
+    #[inline]
+    pub(super) fn is_current(&self, found: &Found<'_>) -> bool {
+        let Life { ttl, kept, .. } = found.life;
+        found.age() < if self.local.freshness.is_active { kept } else { ttl }
     }
 
     /// Decodes a value that was valid at `checked`. `stamp` is from before then, and is needed only
@@ -246,9 +262,10 @@ impl<K: Key, V: Value> Engine<K, V> {
             stamp: stamp.unwrap_or(0),
             life: found.life,
             age: found.age.saturating_mul(1_000_000),
-            stale: found.age() >= found.life.ttl,
+            stale: found.is_stale(),
             trusted_until: u64::MAX,
             keep: Keep::No,
+            note: Note::Nothing,
         };
         tier.vouch(&mut fill, address, checked, Some(found.body.id));
         Some(fill)

@@ -12,7 +12,8 @@ use super::tier::Tier;
 use crate::cache::{Key, Value};
 use crate::engine::Step;
 use crate::error::Error;
-use crate::read::Want;
+use crate::fill::Fill;
+use crate::read::{Manner, Want};
 
 /// Without notices, a follower looks again after an eighth of its wait so far, within these limits.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(2);
@@ -22,8 +23,7 @@ pub(crate) struct Visit<'t, K, V> {
     pub(super) tier: &'t Tier<K, V>,
     /// One for each want.
     pub(super) errands: Vec<Errand>,
-    /// Whether the loader can add tags.
-    pub(super) learns: bool,
+    pub(super) manner: Manner,
     /// Whether another instance has just written a key that this read was about to lease.
     pub(super) is_contested: bool,
     following_since: Option<Instant>,
@@ -46,14 +46,20 @@ impl<'t, K: Key, V: Value> Visit<'t, K, V> {
     pub fn new<Q: Lookup<K> + ?Sized, E>(
         tier: &'t Tier<K, V>,
         wants: &[Want<'_, Q, K, V>],
-        learns: bool,
+        manner: Manner,
     ) -> Result<Self, Error<E>> {
         let mut errands = Vec::with_capacity(wants.len());
         for want in wants {
             let address = if want.is_done() { Address::default() } else { tier.address(want.key)? };
             errands.push(Errand { address, ..Errand::default() });
         }
-        Ok(Self { tier, errands, learns, is_contested: false, following_since: None })
+        Ok(Self { tier, errands, manner, is_contested: false, following_since: None })
+    }
+
+    pub(super) fn count_hit(&self, fill: &Fill<V>) {
+        if !self.manner.is_background {
+            self.tier.count_hit(fill);
+        }
     }
 
     pub(super) fn followed_for(&self) -> Duration {

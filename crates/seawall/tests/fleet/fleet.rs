@@ -16,12 +16,15 @@ pub const BOUND: Duration = SECOND;
 pub const DEADLINE: Duration = Duration::from_millis(100);
 
 macro_rules! everywhere {
-    ($($test:ident),+ $(,)?) => {$(
+    ($($test:ident),+ $(,)?) => { everywhere!(and [] $($test),+); };
+    (and $more:tt $($test:ident),+ $(,)?) => {$(
         mod $test {
+            everywhere!(@more $test: $more);
             everywhere!(@memory $test: channel, no_channel, three_nodes);
             everywhere!(@real $test: redis, cluster, redis_proxy, memcached, memcached_proxy);
         }
     )+};
+    (@more $test:ident: [$($backend:ident)?]) => { $(everywhere!(@memory $test: $backend);)? };
     (@memory $test:ident: $($backend:ident),+) => {$(
         #[tokio::test(start_paused = true)]
         async fn $backend() {
@@ -43,6 +46,8 @@ pub struct Fleet {
     memory: Option<MemoryStore>,
     pub db: Arc<Database>,
     pub is_proxied: bool,
+    /// Whether its instances ignore the store, and so share nothing.
+    pub is_embedded: bool,
     _servers: Box<dyn Any>,
 }
 
@@ -66,6 +71,7 @@ impl Fleet {
             memory: Some(memory),
             db: Arc::default(),
             is_proxied: false,
+            is_embedded: false,
             _servers: Box::new(()),
         }
     }
@@ -77,12 +83,17 @@ impl Fleet {
             memory: None,
             db: Arc::default(),
             is_proxied: false,
+            is_embedded: false,
             _servers: Box::new(servers),
         }
     }
 
     pub fn channel() -> Self {
         Self::on(MemoryStore::new())
+    }
+
+    pub fn embedded() -> Self {
+        Self { is_embedded: true, ..Self::channel() }
     }
 
     pub fn no_channel() -> Self {
@@ -149,12 +160,20 @@ impl Fleet {
     }
 
     pub async fn wall(&self) -> Seawall {
-        self.builder().connect_to(self.store.clone()).await.unwrap()
+        match self.is_embedded {
+            true => self.builder().local(),
+            false => self.builder().connect_to(self.store.clone()).await.unwrap(),
+        }
+    }
+
+    /// An instance, and its network to break.
+    pub async fn faulty_wall(&self) -> (Seawall, FaultyStore) {
+        let network = FaultyStore::new(self.store.clone(), 1);
+        (self.builder().connect_to(Arc::new(network.clone())).await.unwrap(), network)
     }
 
     pub async fn join_with(&self, settings: impl FnOnce(Settings) -> Settings) -> Member {
-        let network = FaultyStore::new(self.store.clone(), 1);
-        let wall = self.builder().connect_to(Arc::new(network.clone())).await.unwrap();
+        let (wall, network) = self.faulty_wall().await;
         Member {
             world: World { db: self.db.clone(), ..World::on(&wall, "rows", settings) },
             network,

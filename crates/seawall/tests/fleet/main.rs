@@ -9,13 +9,16 @@ mod fleet;
 #[path = "../cache/world.rs"]
 mod world;
 
+mod attributes;
 mod coherence;
 mod formats;
 mod freshness;
 mod invalidation;
 mod keys;
+mod loading;
 mod loads;
 mod outages;
+mod pools;
 mod round_trips;
 mod servers;
 mod tags;

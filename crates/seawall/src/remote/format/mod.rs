@@ -1,6 +1,7 @@
 //! The bytes that instances share. These are stored formats, pinned by golden tests;
 //! docs/formats.md describes them.
 
+pub mod journal;
 pub mod key_text;
 pub mod names;
 pub mod notice;

@@ -7,7 +7,7 @@ use super::key_text::{escape, hex};
 
 /// How many keys a cache's `clear` version has. An entry uses one that lives on its own node.
 pub const LANES: usize = 64;
-/// How many guards and epochs the tags are spread over.
+/// How many guards and epochs the tags are spread over, and how many journals a cache's keys are.
 pub const STRIPES: usize = 16;
 /// A hashed key keeps its first bytes, and these must name its cache.
 pub const LONGEST_PREFIX: usize = 160;
@@ -68,9 +68,22 @@ impl Names {
         numbered(prefix, "clear")
     }
 
+    /// Where the keys of one stripe of a cache are announced.
+    pub fn journal(prefix: &[u8], stripe: usize) -> Key {
+        nth(prefix, "journal", stripe)
+    }
+
+    pub fn pace(&self, origin: &str) -> Key {
+        self.named(b"!pace:", origin)
+    }
+
     pub fn tag(&self, name: &str) -> Key {
+        self.named(b"!tag:", name)
+    }
+
+    fn named(&self, kind: &[u8], name: &str) -> Key {
         let mut key = self.namespace.clone();
-        key.push(b"!tag:");
+        key.push(kind);
         escape(name, b":", &mut key);
         self.fit(key).key
     }
@@ -95,9 +108,13 @@ fn hashed(whole: &[u8]) -> Address {
 }
 
 fn numbered<const N: usize>(prefix: &Key, kind: &str) -> [Key; N] {
-    std::array::from_fn(|number| {
-        let mut key = prefix.clone();
-        key.push(format!("!{kind}:{number}").as_bytes());
-        key
-    })
+    std::array::from_fn(|number| nth(prefix, kind, number))
+}
+
+fn nth(prefix: &[u8], kind: &str, number: usize) -> Key {
+    let mut key = Key::from(prefix);
+    for part in ["!", kind, ":", itoa::Buffer::new().format(number)] {
+        key.push(part.as_bytes());
+    }
+    key
 }

@@ -36,12 +36,14 @@ impl Remote {
         let delete =
             |one: &Invalidation| Request::delete(one.key.clone(), Some(one.notice.clone()));
         let deletes = self.client.send(invalidations.iter().map(delete));
+        let announcing = self.announce(invalidations);
         let deletes = deletes.await;
         let mut confirmed = Vec::with_capacity(invalidations.len());
         for (one, deleted) in invalidations.iter().zip(deletes) {
             let guarded = one.guard.is_none() || guards.next().is_some_and(|reply| reply.is_ok());
             confirmed.push(guarded && deleted.is_ok());
         }
+        announcing.finish(&confirmed).await;
         confirmed
     }
 

@@ -59,6 +59,10 @@ pub(super) struct Ticket<'q> {
 }
 
 impl Invalidation {
+    pub fn is_of_entry(&self) -> bool {
+        self.guard.is_none() && self.cover.is_some()
+    }
+
     fn bytes(&self) -> usize {
         2 * size_of::<Self>() + self.key.len() + self.notice.len()
     }

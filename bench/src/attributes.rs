@@ -1,0 +1,102 @@
+//! Functions behind an attribute. The `cached` crate keeps a static for each, so it needs one for
+//! each type of key.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+
+use cached::macros::{cached, concurrent_cached};
+use seawall::{Cache, LoadingCache, Seawall};
+
+use crate::contestants::{Player, TTL, block_on, load, read_through, seawall};
+use crate::workload::{Numbers, Requests, Row, Texts};
+
+pub trait Memoized<Form: ?Sized> {
+    fn cached(key: &Form) -> impl Future<Output = Arc<Row>>;
+    fn concurrent_cached(key: &Form) -> impl Future<Output = Arc<Row>>;
+}
+
+macro_rules! memoized {
+    ($($requests:ty, $form:ty, $key:ty, $plain:ident, $sharded:ident;)+) => {$(
+        #[cached(ttl_secs = 3600)]
+        async fn $plain(_key: $key) -> Arc<Row> {
+            Arc::new(Row::new())
+        }
+
+        #[concurrent_cached(ttl_secs = 3600)]
+        async fn $sharded(_key: $key) -> Arc<Row> {
+            Arc::new(Row::new())
+        }
+
+        impl Memoized<$form> for $requests {
+            fn cached(key: &$form) -> impl Future<Output = Arc<Row>> {
+                $plain(key.to_owned())
+            }
+
+            fn concurrent_cached(key: &$form) -> impl Future<Output = Arc<Row>> {
+                $sharded(key.to_owned())
+            }
+        }
+    )+};
+}
+
+memoized! {
+    Numbers, u64, u64, plain_number, sharded_number;
+    Texts, str, String, plain_text, sharded_text;
+}
+
+pub fn peer<R: Requests>() -> Player<R> {
+    read_through::<R>(async |key, _| R::cached(key).await.read())
+}
+
+pub fn sharded_peer<R: Requests>() -> Player<R> {
+    read_through::<R>(async |key, _| R::concurrent_cached(key).await.read())
+}
+
+#[derive(Debug)]
+struct Failure;
+
+impl From<seawall::Error<Failure>> for Failure {
+    fn from(_: seawall::Error<Failure>) -> Self {
+        Self
+    }
+}
+
+struct Service<R: Requests>(Cache<R::Key, Row>);
+
+impl<R: Requests> Service<R> {
+    #[seawall::cached(cache = self.0, skip(loads))]
+    async fn row(&self, key: &R::Form, loads: &mut u64) -> Result<Option<Arc<Row>>, Failure> {
+        Ok(Some(Arc::new(load(loads))))
+    }
+
+    #[seawall::cached(cache = self.0, skip(loads))]
+    fn row_now(&self, key: &R::Form, loads: &mut u64) -> Arc<Row> {
+        Arc::new(load(loads))
+    }
+}
+
+pub fn attribute<R: Requests>(capacity: usize) -> Player<R> {
+    let service = Service::<R>(seawall::<R>(&Seawall::local(), capacity));
+    read_through::<R>(async move |key, loads| {
+        service.row(key, loads).await.unwrap().unwrap().read()
+    })
+}
+
+pub fn sync_attribute<R: Requests>(capacity: usize) -> Player<R> {
+    let service = Service::<R>(seawall::<R>(&Seawall::local(), capacity));
+    read_through::<R>(async move |key, loads| service.row_now(key, loads).read())
+}
+
+pub fn loading<R: Requests>(capacity: usize) -> Player<R> {
+    let settings = Seawall::local().cache("rows").ttl(TTL).capacity(capacity);
+    let loader = async |_| Ok::<_, Infallible>(Row::new());
+    let cache: LoadingCache<R::Key, Row> = block_on(async { settings.build_with(loader).unwrap() });
+    let counted = cache.clone();
+    let play =
+        read_through::<R>(async move |key, _| cache.load(key).await.unwrap().unwrap().read());
+    Box::new(move |requests, range| {
+        let before = counted.stats().loads;
+        play(requests, range);
+        counted.stats().loads - before
+    })
+}

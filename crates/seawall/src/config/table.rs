@@ -1,0 +1,155 @@
+//! Reads a TOML table key by key, and says where and why a file is wrong.
+//!
+//! No message quotes a value or a line, either of which may hold a password.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use toml::Spanned;
+use toml::de::{DeTable, DeValue};
+
+use crate::error::Error;
+
+pub(super) struct Source {
+    pub path: PathBuf,
+    pub text: String,
+}
+
+/// A place in the file.
+#[derive(Clone)]
+pub(super) struct Place {
+    pub source: Arc<Source>,
+    pub offset: usize,
+}
+
+impl Place {
+    pub fn error(&self, fault: impl Display) -> Error {
+        Error::Config(format!("{self}: {fault}"))
+    }
+}
+
+impl Display for Place {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let Source { path, text } = &*self.source;
+        let line = text.bytes().take(self.offset).filter(|byte| *byte == b'\n').count() + 1;
+        write!(f, "{}, line {line}", path.display())
+    }
+}
+
+type Entry<'t> = (&'t str, Place, &'t DeValue<'t>);
+
+pub(super) struct Table<'t> {
+    /// As the file would write its header.
+    title: String,
+    pub place: Place,
+    /// By their plain spelling.
+    unread: BTreeMap<String, Entry<'t>>,
+    known: Vec<&'static str>,
+}
+
+/// Letter case, and a hyphen or a space for an underscore, make no difference.
+pub(super) fn plain(word: &str) -> String {
+    word.trim().to_lowercase().replace(['-', ' '], "_")
+}
+
+/// The one of `known` that `word` is most likely a slip for.
+pub(super) fn nearest<'k>(word: &str, known: impl IntoIterator<Item = &'k str>) -> Option<&'k str> {
+    let word: String = plain(word).chars().take(200).collect();
+    let score = |known: &'k str| {
+        let known_plain = plain(known);
+        let is_close = strsim::osa_distance(&word, &known_plain) <= word.len().div_ceil(3).min(2);
+        let likeness = strsim::jaro_winkler(&word, &known_plain);
+        (is_close || likeness > 0.88).then_some((likeness, known))
+    };
+    known.into_iter().filter_map(score).max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, known)| known)
+}
+
+/// What to write in place of `word`.
+pub(super) fn suggest(word: &str, known: &[&str]) -> String {
+    match nearest(word, known.iter().copied()) {
+        Some(nearest) => format!("did you mean `{nearest}`?"),
+        None => format!("the choices are `{}`", known.join("`, `")),
+    }
+}
+
+fn entries<'t>(table: &'t DeTable<'t>, source: &Arc<Source>) -> Vec<Entry<'t>> {
+    let entry =
+        |(key, value): (&'t Spanned<std::borrow::Cow<'t, str>>, &'t Spanned<DeValue<'t>>)| {
+            (
+                &**key.get_ref(),
+                Place { source: source.clone(), offset: key.span().start },
+                value.get_ref(),
+            )
+        };
+    let mut entries: Vec<_> = table.iter().map(entry).collect();
+    entries.sort_by_key(|(_, place, _)| place.offset);
+    entries
+}
+
+impl<'t> Table<'t> {
+    pub fn new(title: String, place: Place, table: &'t DeTable<'t>) -> Result<Self, Error> {
+        let mut unread = BTreeMap::new();
+        for (key, place, value) in entries(table, &place.source) {
+            if unread.insert(plain(key), (key, place.clone(), value)).is_some() {
+                return Err(
+                    place.error(format_args!("{title} has `{}` twice; remove one", plain(key)))
+                );
+            }
+        }
+        Ok(Self { title, place, unread, known: Vec::new() })
+    }
+
+    pub fn take<T>(
+        &mut self,
+        key: &'static str,
+        parse: impl FnOnce(&'t DeValue<'t>) -> Result<T, String>,
+    ) -> Result<Option<(T, Place)>, Error> {
+        self.known.push(key);
+        let Some((_, place, value)) = self.unread.remove(key) else { return Ok(None) };
+        match parse(value) {
+            Ok(value) => Ok(Some((value, place))),
+            Err(fault) => Err(place.error(format_args!("`{key}` {fault}"))),
+        }
+    }
+
+    fn take_table(
+        &mut self,
+        key: &'static str,
+        example: &str,
+    ) -> Result<Option<(&'t DeTable<'t>, Place)>, Error> {
+        self.take(key, |value| value.as_table().ok_or(format!("is a section; write {example}")))
+    }
+
+    pub fn section(&mut self, key: &'static str) -> Result<Option<Self>, Error> {
+        let title = format!("[{key}]");
+        self.take_table(key, &title)?
+            .map(|(table, place)| Self::new(title, place, table))
+            .transpose()
+    }
+
+    /// The sections `[key.NAME]`, in the file's order.
+    pub fn named_sections(&mut self, key: &'static str) -> Result<Vec<(&'t str, Self)>, Error> {
+        let example = format!("[{key}.NAME]");
+        let Some((table, place)) = self.take_table(key, &example)? else { return Ok(Vec::new()) };
+        let section = |(name, place, value): Entry<'t>| match value.as_table() {
+            Some(table) => Ok((name, Self::new(format!("[{key}.{name}]"), place, table)?)),
+            None if key == "cache" => Err(place
+                .error(format_args!("`{name}` belongs under {example}, or [cache.\"*\"] for all"))),
+            None => Err(place.error(format_args!("`{name}` belongs under {example}"))),
+        };
+        entries(table, &place.source).into_iter().map(section).collect()
+    }
+
+    /// Refuses whatever has not been taken.
+    pub fn finish(&self) -> Result<(), Error> {
+        let first = self.unread.values().min_by_key(|(_, place, _)| place.offset);
+        let Some((key, place, value)) = first else { return Ok(()) };
+        let remedy = match value.is_table() && self.title.contains('.') {
+            true => "put a name that has a dot in quotes".into(),
+            false => suggest(key, &self.known),
+        };
+        Err(place.error(format_args!("{} has no `{key}`; {remedy}", self.title)))
+    }
+}

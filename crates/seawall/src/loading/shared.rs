@@ -1,0 +1,174 @@
+//! A loading cache's parts, and the life of its background tasks.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use parking_lot::Mutex;
+use tokio::runtime::Handle;
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tokio::time::timeout;
+
+use super::backlog::Backlog;
+use super::gather::Gatherer;
+use super::hot_keys::KeyLines;
+use super::loader::{AnyLoader, Lister, Loader, erase};
+use super::work::Chore;
+use crate::builder::Settings;
+use crate::cache::{Key, Value};
+use crate::engine::Engine;
+use crate::error::Error;
+
+/// How long `shutdown` waits for the refresh queue.
+const LAST_CHANCE: Duration = Duration::from_secs(2);
+
+/// What a builder has been given that only a loading cache can use.
+pub(crate) struct Extras<K> {
+    pub lister: Option<Lister<K>>,
+    pub key_lines: Option<KeyLines<K>>,
+}
+
+/// What the handles and the tasks share.
+pub(super) struct Shared<K, V, E> {
+    pub engine: Arc<Engine<K, V>>,
+    pub settings: Settings,
+    pub loader: AnyLoader<K, V, E>,
+    pub lister: Option<Lister<K>>,
+    pub key_lines: Option<KeyLines<K>>,
+    pub batch_size: usize,
+    pub gatherer: Gatherer<K, V, E>,
+    /// One for each [`Chore`], so that a flood of misses cannot crowd out a changed key.
+    pub due: Backlog<K>,
+    pub wanted: Backlog<K>,
+    pub changed: Arc<Backlog<K>>,
+    /// How many calls of `refresh_tag` there have been, and how many have had their keys queued.
+    pub tags_asked: watch::Sender<u64>,
+    pub tags_queued: watch::Sender<u64>,
+    pub may_save: AtomicBool,
+    pub warmed: AtomicU64,
+    pub filtered: AtomicU64,
+    pub last_error: Mutex<Option<Error<E>>>,
+}
+
+/// Ends the tasks when the last handle is dropped.
+pub(super) struct Running<K: Key, V: Value, E: Send + Sync + 'static> {
+    pub shared: Arc<Shared<K, V, E>>,
+    has_shut_down: AtomicBool,
+    _tasks: JoinSet<()>,
+}
+
+/// A loading cache as its instance sees it.
+pub(crate) trait Loading: Send + Sync {
+    /// A tag whose entries are to be reloaded has been invalidated.
+    fn reload_tags(&self);
+
+    fn shutdown(&self) -> BoxFuture<'_, Result<(), Error>>;
+}
+
+impl<K: Key, V: Value, E: Send + Sync + 'static> Running<K, V, E> {
+    pub fn start<L: Loader<K, V, Error: Into<E>>>(
+        engine: Arc<Engine<K, V>>,
+        settings: Settings,
+        loader: L,
+        Extras { lister, key_lines }: Extras<K>,
+        runtime: &Handle,
+    ) -> Arc<Self> {
+        let wall = engine.wall.clone();
+        let changed = Arc::new(Backlog::new(settings.queue_capacity));
+        engine.local.reclaimer.reloads.get_or_init(|| Arc::downgrade(&changed));
+        let shared = Arc::new(Shared {
+            loader: erase(loader, engine.origin.clone()),
+            batch_size: if L::BATCHES { settings.batch_size } else { 1 },
+            gatherer: Gatherer::default(),
+            due: Backlog::new(settings.queue_capacity),
+            wanted: Backlog::new(settings.queue_capacity),
+            changed,
+            tags_asked: watch::Sender::new(0),
+            tags_queued: watch::Sender::new(0),
+            may_save: false.into(),
+            warmed: 0.into(),
+            filtered: 0.into(),
+            last_error: Mutex::new(None),
+            engine,
+            settings,
+            lister,
+            key_lines,
+        });
+
+        let (mut tasks, _inside) = (JoinSet::new(), runtime.enter());
+        let [due, wanted, changed] = [(); 3].map(|()| shared.clone());
+        tasks.spawn(async move { due.work(&due.due, Chore::Due).await });
+        tasks.spawn(async move { wanted.work(&wanted.wanted, Chore::Wanted).await });
+        tasks.spawn(async move { changed.work(&changed.changed, Chore::Changed).await });
+        tasks.spawn(shared.clone().reload_tags());
+        if let Some(period) = shared.settings.refresh_every {
+            tasks.spawn(shared.clone().refresh_held(period));
+            if shared.lister.is_some() {
+                tasks.spawn(shared.clone().refresh_listed(period, wall.readiness().hold()));
+            }
+        }
+        if let Some(period) = shared.settings.filter {
+            tasks.spawn(shared.clone().rebuild_filter(period, wall.readiness().hold()));
+            tasks.spawn(shared.clone().follow_journals());
+        }
+        if shared.settings.hot_keys.is_some() {
+            tasks.spawn(shared.clone().restore(wall.readiness().hold()));
+        }
+        let running = Arc::new(Self { shared, has_shut_down: false.into(), _tasks: tasks });
+        wall.add_loading(Arc::<Self>::downgrade(&running));
+        running
+    }
+}
+
+impl<K: Key, V: Value, E: Send + Sync + 'static> Shared<K, V, E> {
+    pub async fn refreshed(&self) {
+        let asked = *self.tags_asked.borrow();
+        let _sender_is_here =
+            self.tags_queued.subscribe().wait_for(|queued| *queued >= asked).await.is_ok();
+        self.changed.down_to(0).await;
+    }
+}
+
+impl<K: Key, V: Value, E: Send + Sync + 'static> Loading for Running<K, V, E> {
+    fn reload_tags(&self) {
+        self.shared.tags_asked.send_modify(|asked| *asked += 1);
+    }
+
+    fn shutdown(&self) -> BoxFuture<'_, Result<(), Error>> {
+        Box::pin(async {
+            let _either_way = timeout(LAST_CHANCE, self.shared.refreshed()).await;
+            let shared = self.shared.clone();
+            let saved = tokio::task::spawn_blocking(move || shared.save_hot_keys()).await;
+            self.has_shut_down.store(true, Relaxed);
+            // Any other cache's changed keys are invalid already, and the next read loads them.
+            match self.shared.changed.len() {
+                left @ 1.. if self.shared.settings.is_active() => Err(Error::Unloaded(left as u64)),
+                _ => saved.unwrap_or_else(|stopped| Err(Error::NotSaved(stopped.to_string()))),
+            }
+        })
+    }
+}
+
+/// A server usually drops its handles before it calls `shutdown`, which then cannot reach the cache.
+impl<K: Key, V: Value, E: Send + Sync + 'static> Drop for Running<K, V, E> {
+    fn drop(&mut self) {
+        let (shared, cache) = (&self.shared, &self.shared.engine.name);
+        if self.has_shut_down.load(Relaxed) {
+            return;
+        }
+        if let Err(error) = shared.save_hot_keys() {
+            tracing::warn!(cache, %error);
+        }
+        let left = shared.changed.len();
+        if left > 0 && shared.settings.is_active() {
+            tracing::warn!(
+                cache,
+                left,
+                "an active cache was dropped with changed keys still to load"
+            );
+        }
+    }
+}
