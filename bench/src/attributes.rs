@@ -1,6 +1,7 @@
 //! Functions behind an attribute. The `cached` crate keeps a static for each, so it needs one for
 //! each type of key.
 
+use std::cell::Cell;
 use std::convert::Infallible;
 use std::sync::Arc;
 
@@ -88,15 +89,14 @@ pub fn sync_attribute<R: Requests>(capacity: usize) -> Player<R> {
 }
 
 pub fn loading<R: Requests>(capacity: usize) -> Player<R> {
+    thread_local!(static LOADS: Cell<u64> = const { Cell::new(0) });
     let settings = Seawall::local().cache("rows").ttl(TTL).capacity(capacity);
-    let loader = async |_| Ok::<_, Infallible>(Row::new());
+    let loader = async |_| {
+        LOADS.set(LOADS.get() + 1);
+        Ok::<_, Infallible>(Row::new())
+    };
     let cache: LoadingCache<R::Key, Row> = block_on(async { settings.build_with(loader).unwrap() });
-    let counted = cache.clone();
     let play =
         read_through::<R>(async move |key, _| cache.load(key).await.unwrap().unwrap().read());
-    Box::new(move |requests, range| {
-        let before = counted.stats().loads;
-        play(requests, range);
-        counted.stats().loads - before
-    })
+    Box::new(move |requests, range| play(requests, range) + LOADS.take())
 }

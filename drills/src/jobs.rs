@@ -29,6 +29,7 @@ pub struct Job {
     /// The keys are those under this.
     pub keys: Key,
     pub version: Version,
+    pub is_active: bool,
     /// The origin's background rate.
     pub rate: u32,
     pub at: Moment,
@@ -75,7 +76,7 @@ type Rows = LoadingCache<Key, Row>;
 
 impl Job {
     pub async fn run(self, url: &str) -> Result<Done> {
-        let Self { task, keys, version, rate, at } = self;
+        let Self { task, keys, version, is_active, rate, at } = self;
         let (wall, done) = (instance(url).await?, Arc::new(Mutex::new(Done::default())));
         wall.origin("jobs").background_rate(rate).build()?;
         let latency = if matches!(task, Task::Rush | Task::Hot { .. }) { LATENCY } else { QUICK };
@@ -94,6 +95,7 @@ impl Job {
         let settings = match task {
             Task::Hot { ttl, .. } => settings.ttl(ttl),
             Task::Flood { .. } => settings.origin_keys(page).filter(Duration::from_secs(600)),
+            _ if is_active => settings.active(),
             _ => settings.ttl(Duration::from_secs(600)),
         };
         let rows: Rows = settings.build_with(Batched(loader))?;

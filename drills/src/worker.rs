@@ -91,7 +91,10 @@ async fn obey(order: Order, cache: Arc<impl Cache>, loader: Loader, url: &str) -
             json!(Written { worker: process::id(), key, version, ended: now(), outcome })
         }
         Order::Watch { key, pause, patience } => json!(watch(&*cache, key, pause, patience).await),
-        Order::Job(job) => json!(job.run(url).await.expect("a job failed")),
+        Order::Job(job) => job.run(url).await.map(|done| json!(done)).unwrap_or_else(|error| {
+            eprintln!("a job failed: {error}");
+            process::exit(1)
+        }),
         Order::Settled => json!(cache.settled()),
     }
 }

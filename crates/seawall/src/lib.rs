@@ -23,7 +23,8 @@
 //!
 //! [`Seawall::connect`] gives the same across processes, over Redis, Valkey or memcached.
 //!
-//! Start with [`Seawall`] and [`Cache`]. [`CacheBuilder`] and [`OriginBuilder`] list the settings
+//! Start with [`Seawall`] and [`Cache`], or with [`macro@cached`] on a function. A [`LoadingCache`]
+//! also batches, refreshes and warms itself. [`CacheBuilder`] and [`OriginBuilder`] list the settings
 //! and their defaults. Reads that wait need a Tokio runtime with its timer enabled.
 
 mod answer;
@@ -80,4 +81,6 @@ pub use wall_builder::SeawallBuilder;
 #[doc = include_str!("../../../README.md")]
 #[doc = include_str!("../../../docs/guide.md")]
 #[doc = include_str!("../../../docs/remote.md")]
+#[doc = include_str!("../../../docs/attributes.md")]
+#[doc = include_str!("../../../docs/loading.md")]
 struct Manual;

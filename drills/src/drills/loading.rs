@@ -25,7 +25,7 @@ fn fleet(case: Case) -> usize {
 }
 
 fn job(task: Task, keys: Key) -> Job {
-    Job { task, keys, version: 0, rate: DEFAULT_RATE, at: now() + ms(200) }
+    Job { task, keys, version: 0, is_active: false, rate: DEFAULT_RATE, at: now() + ms(200) }
 }
 
 fn together(workers: &[Worker], job: Job) -> Vec<Done> {
@@ -87,11 +87,18 @@ pub fn gathering(report: &mut Report) {
 }
 
 pub fn refresh_queue(report: &mut Report) {
+    refresh(report, false);
+    refresh(report, true);
+}
+
+fn refresh(report: &mut Report, is_active: bool) {
+    let job = |task, keys| Job { is_active, ..job(task, keys) };
     let keys = if report.options.quick { 1000 } else { 10_000 };
     let title = format!(
         "4 processes each queue the same {keys} changed keys 10 times, at {DEFAULT_RATE} keys a second"
     );
-    report.compare(&title, cases().filter(|case| fleet(*case) > 1), 1, |case| {
+    let title = if is_active { "The same in an active cache" } else { &title };
+    report.compare(title, cases().filter(|case| fleet(*case) > 1), 1, |case| {
         let workers = &case.start().crew.workers;
         together(&workers[..1], job(Task::Warm, keys));
         let all = together(workers, Job { version: 1, ..job(Task::Refresh { times: 10 }, keys) });

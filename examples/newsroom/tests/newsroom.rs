@@ -43,6 +43,22 @@ fn each_step_of_the_tour_saves_the_queries_that_it_is_for() {
     }
 }
 
+#[test]
+fn the_tour_shows_only_code_that_it_runs() {
+    let code = [
+        include_str!("../src/service.rs"),
+        include_str!("../src/tour/steps.rs"),
+        include_str!("../seawall.toml"),
+    ];
+    let squeezed = |text: &str| String::from_iter(text.split_whitespace());
+    let blocks = include_str!("../../../docs/tour.md").split("```").skip(3).step_by(2);
+    let shown = Vec::from_iter(blocks.map(|block| block.split_once('\n').unwrap().1));
+    assert!(shown.len() >= 7);
+    for block in shown {
+        assert!(squeezed(&code.concat()).contains(&squeezed(block)), "{block}");
+    }
+}
+
 fn check_demonstration(args: &[&str]) {
     let output = Command::new(PROGRAM).args(args).output().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));

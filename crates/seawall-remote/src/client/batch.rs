@@ -54,6 +54,10 @@ impl Batch {
         }
     }
 
+    pub fn writes(&self) -> usize {
+        self.requests.len() - self.gets.len()
+    }
+
     #[inline]
     pub fn add(&mut self, request: Request) -> Slot {
         let mut at = self.requests.len();

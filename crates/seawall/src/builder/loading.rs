@@ -73,7 +73,8 @@ impl<K: Key, V: Value, Tiers> CacheBuilder<K, V, Tiers> {
     }
 
     /// How long a changed key must go without another change before it is loaded, so that a burst
-    /// costs one load. The default is 100 ms. One that keeps changing waits 20 times as long.
+    /// costs one load. The default is 100 ms. In an active cache, one that keeps changing is loaded
+    /// after 20 times that.
     pub fn refresh_delay(mut self, delay: Duration) -> Self {
         self.settings.refresh_delay = delay;
         self

@@ -74,6 +74,12 @@ impl Settings {
         self.active || self.refresh_every.is_some()
     }
 
+    /// How long a key that keeps changing may wait in the refresh queue. Unless its old value is being
+    /// served meanwhile, a load before it settles would only be invalidated again.
+    pub fn longest_refresh_delay(&self) -> Duration {
+        if self.is_active() { self.refresh_delay * 20 } else { LONGEST_DELAY }
+    }
+
     /// An active cache's entries go stale when they are overdue, and are served all the same.
     pub fn freshness(&self) -> Freshness {
         let (ttl, while_revalidate) = match self.is_active() {

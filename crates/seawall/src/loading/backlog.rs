@@ -14,8 +14,6 @@ const SHORTEST_BACK_OFF: Duration = Duration::from_millis(250);
 const LONGEST_BACK_OFF: Duration = Duration::from_secs(10);
 /// A batch that failed is tried again in this many parts, so that one bad key soon stands alone.
 const PARTS: usize = 10;
-/// A key that keeps changing waits at most this many delays.
-const MOST_DELAYS: u32 = 20;
 
 pub(crate) struct Backlog<K> {
     state: Mutex<State<K>>,
@@ -89,10 +87,16 @@ impl<K: Key> Backlog<K> {
         }
     }
 
-    /// Keeps the keys waiting until the change has ended and they have gone `delay` without another.
-    pub(super) fn begin_change<'c>(&'c self, keys: &'c [K], delay: Duration) -> Change<'c, K> {
-        let change = Change { backlog: self, keys, delay };
-        change.put_off(MOST_DELAYS);
+    /// Keeps the keys waiting until the change has ended and they have gone `delay` without another,
+    /// but for no longer in all than `longest`.
+    pub(super) fn begin_change<'c>(
+        &'c self,
+        keys: &'c [K],
+        delay: Duration,
+        longest: Duration,
+    ) -> Change<'c, K> {
+        let change = Change { backlog: self, keys, delay, longest };
+        change.put_off(longest);
         change
     }
 
@@ -179,20 +183,21 @@ pub(super) struct Change<'c, K: Key> {
     backlog: &'c Backlog<K>,
     keys: &'c [K],
     delay: Duration,
+    longest: Duration,
 }
 
 impl<'c, K: Key> Change<'c, K> {
     /// Returns the keys that found no room.
     pub fn end(self) -> Vec<&'c K> {
         let change = std::mem::ManuallyDrop::new(self);
-        let refused = change.put_off(1);
+        let refused = change.put_off(change.delay);
         change.backlog.state.lock().counts.refused += refused.len() as u64;
         refused
     }
 
-    fn put_off(&self, delays: u32) -> Vec<&'c K> {
+    fn put_off(&self, delay: Duration) -> Vec<&'c K> {
         let (mut state, now, mut refused) = (self.backlog.state.lock(), Instant::now(), Vec::new());
-        let [ready, latest] = [delays, MOST_DELAYS].map(|delays| now + self.delay * delays);
+        let [ready, latest] = [now + delay, now + self.longest];
         for key in self.keys {
             match state.places.get(key).copied() {
                 Some((place, its_latest)) => {
@@ -212,6 +217,6 @@ impl<'c, K: Key> Change<'c, K> {
 
 impl<K: Key> Drop for Change<'_, K> {
     fn drop(&mut self) {
-        self.put_off(1);
+        self.put_off(self.delay);
     }
 }

@@ -199,7 +199,8 @@ impl<K: Key, V: Value, E: Send + Sync + 'static> LoadingCache<K, V, E> {
 
     async fn refresh_keys(&self, keys: Vec<K>) -> Result<(), Error> {
         let Shared { engine, settings, changed, .. } = &**self.shared();
-        let change = changed.begin_change(&keys, settings.refresh_delay);
+        let change =
+            changed.begin_change(&keys, settings.refresh_delay, settings.longest_refresh_delay());
         let all = Vec::from_iter(&keys);
         let applied = match settings.is_active() {
             true => engine.outdate_all(&all).await,

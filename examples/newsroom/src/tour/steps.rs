@@ -75,12 +75,8 @@ impl Loading {
         };
         let loader =
             async move |ids| rows.articles(ids).await.map(|found| found.into_iter().map(tagged));
-        Ok(Self {
-            step,
-            db,
-            articles: articles.build_with(Batched(loader))?,
-            fronts: wall.cache("fronts").build()?,
-        })
+        let articles = articles.build_with(Batched(loader))?;
+        Ok(Self { step, db, articles, fronts: wall.cache("fronts").build()? })
     }
 
     #[cached(cache = self.fronts)]

@@ -123,9 +123,9 @@ async fn a_full_queue_says_so_and_still_invalidates() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_key_that_never_stops_changing_is_still_loaded() {
+async fn an_active_key_that_never_stops_changing_is_still_loaded() {
     let table = Table::of(1);
-    let rows = table.cache(&paused_wall());
+    let rows = table.cache_with(&paused_wall(), |cache| cache.active());
     for _ in 0..100 {
         rows.refresh(&0).await.unwrap();
         sleep(50 * MS).await;
