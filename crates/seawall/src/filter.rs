@@ -116,9 +116,9 @@ impl Filter {
         let hash = self.hash(key);
         let lacks = self.lacks(hash, None);
         let Some(tier) = tier.filter(|_| lacks) else { return Ok(lacks) };
-        let mark = tier.mark(key)?;
+        let (mark, stripe) = tier.mark(key)?;
         Ok(self.lacks(hash, Some(mark))
-            && self.catch_up(tier, mark.stripe()).await
+            && self.catch_up(tier, stripe).await
             && self.lacks(hash, Some(mark)))
     }
 
@@ -126,13 +126,16 @@ impl Filter {
         let editions = self.editions.read();
         let Some((edition, listed)) = &editions.current else { return false };
         !listed.contains_hash(hash)
-            && self.validity.holds(edition.stamp, None)
-            && !edition.is_overfull()
             && !edition.announced.contains(&hash)
-            && mark.is_none_or(|mark| {
-                edition.cursors[mark.stripe()] != Cursor::Lost
-                    && !edition.announced.contains(&mark.0.into())
-            })
+            && mark.is_none_or(|mark| !edition.announced.contains(&mark.0.into()))
+            && self.is_sure(edition)
+    }
+
+    /// One journal in doubt is enough: when nodes change, so do the journals that keys go to.
+    fn is_sure(&self, edition: &Edition) -> bool {
+        self.validity.holds(edition.stamp, None)
+            && !edition.is_overfull()
+            && !edition.cursors.contains(&Cursor::Lost)
     }
 
     /// Takes in every announcement of the stripe that was made before the call. Callers that come
@@ -173,10 +176,6 @@ impl Filter {
 
     /// Whether it has an edition that is in no doubt.
     pub fn is_whole(&self) -> bool {
-        self.editions.read().current.as_ref().is_some_and(|(edition, _)| {
-            self.validity.holds(edition.stamp, None)
-                && !edition.is_overfull()
-                && !edition.cursors.contains(&Cursor::Lost)
-        })
+        self.editions.read().current.as_ref().is_some_and(|(edition, _)| self.is_sure(edition))
     }
 }

@@ -201,7 +201,7 @@ impl<K: Key, V: Value> Engine<K, V> {
         let value = self.hand_over(key, lead, fill);
         match notified.zip(announcing) {
             Some((notified, announcing)) if claims.is_some_and(|claims| claims.all_stored()) => {
-                notified.confirm(announcing).await;
+                notified.confirm(announcing).await.map_err(Error::widen)?;
             }
             Some((notified, _)) => notified.apply().await.map_err(Error::widen)?,
             None => {}

@@ -54,7 +54,7 @@ impl<K: Key, V: Value> Notified<'_, K, V> {
             }
         }
 
-        announcing.finish(&applied).await;
+        announcing.finish(&mut applied).await;
         let rest = ticket.invalidations.iter().zip(&applied).filter(|(_, applied)| !**applied);
         let rest: Vec<_> = rest.map(|(invalidation, _)| invalidation.clone()).collect();
         let deleted = remote.delete(&rest).await;

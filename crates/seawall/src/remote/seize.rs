@@ -65,10 +65,10 @@ impl<'t, K: Key, V: Value> Notified<'t, K, V> {
     }
 
     /// Says that a fenced write has done the work of the deletes.
-    pub async fn confirm(self, announcing: Announcing<'_>) {
-        let applied = vec![true; self.addresses.len()];
-        announcing.finish(&applied).await;
-        self.ticket.confirm(applied);
+    pub async fn confirm(self, announcing: Announcing<'_>) -> Result<(), Error> {
+        let mut applied = vec![true; self.addresses.len()];
+        announcing.finish(&mut applied).await;
+        if self.ticket.confirm(applied) { Ok(()) } else { Err(Error::Queued) }
     }
 
     /// Puts a lease in place of whatever each key holds, and reads the versions for its new value.
@@ -127,8 +127,8 @@ impl<'t, K: Key, V: Value> Notified<'t, K, V> {
             true => deleted.next() == Some(true),
             false => claim.lease().is_some(),
         };
-        let applied: Vec<_> = claims.list.iter_mut().map(is_applied).collect();
-        announcing.finish(&applied).await;
+        let mut applied: Vec<_> = claims.list.iter_mut().map(is_applied).collect();
+        announcing.finish(&mut applied).await;
         for (claim, is_overtaken) in claims.list.iter_mut().zip(ticket.overtaken()) {
             // A later write of this instance may have reached the node first, and must still win.
             if is_overtaken {

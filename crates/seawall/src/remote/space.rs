@@ -19,6 +19,7 @@ pub(super) struct Space {
     pub remote: Arc<Remote>,
     pub prefix: Key,
     pub lanes: [Key; LANES],
+    pub journals: [Key; STRIPES],
     /// What a `clear` consists of.
     pub clear: Cover,
     /// The longest that an entry without a TTL of its own is kept, in milliseconds.
@@ -63,11 +64,11 @@ impl Space {
             guard: None,
             cover: None,
         };
-        let journals = Vec::from_iter((0..STRIPES).map(|stripe| Names::journal(&prefix, stripe)));
+        let journals = Names::journals(&prefix);
         let clear = lanes.iter().chain(&journals).map(delete).collect();
         let (usual_life, is_active) = (to_millis(freshness.longest()), freshness.is_active);
         let (rechecks, counts) = Default::default();
-        Self { remote, prefix, lanes, clear, usual_life, is_active, rechecks, counts }
+        Self { remote, prefix, lanes, journals, clear, usual_life, is_active, rechecks, counts }
     }
 
     pub fn invalidation(&self, key: &Key) -> Invalidation {

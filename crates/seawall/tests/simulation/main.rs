@@ -5,6 +5,7 @@
 
 mod actors;
 mod history;
+mod loading;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -44,6 +45,14 @@ fn under_faults_no_invalidated_value_is_served_and_no_read_fails() {
 }
 
 #[test]
+fn under_faults_a_loading_cache_hides_no_row_and_loses_no_refresh() {
+    let totals = seeds()
+        .map(|seed| run(seed, true, loading::simulate))
+        .fold(Totals::default(), Totals::plus);
+    assert!(seeds().count() < 10 || totals.reads > 0 && totals.queued > 0, "{totals:?}");
+}
+
+#[test]
 fn a_follower_that_has_given_back_its_permit_strands_no_nested_read() {
     run_seed(1388, false);
 }
@@ -58,11 +67,19 @@ fn run_seeds(is_stormy: bool) -> Totals {
 }
 
 fn run_seed(seed: u64, is_stormy: bool) -> Totals {
+    run(seed, is_stormy, |random| simulate(random, is_stormy))
+}
+
+fn run<F: Future<Output = Arc<History>>>(
+    seed: u64,
+    is_stormy: bool,
+    simulate: impl FnOnce(Rng) -> F,
+) -> Totals {
     // Jitter and back-off draw on the thread's generator.
     fastrand::seed(seed);
     let mut runtime = tokio::runtime::Builder::new_current_thread();
     let runtime = runtime.enable_time().start_paused(true).build().unwrap();
-    let history = runtime.block_on(simulate(Rng::with_seed(seed), is_stormy));
+    let history = runtime.block_on(simulate(Rng::with_seed(seed)));
     history.check(is_stormy).unwrap_or_else(|breach| panic!("seed {seed}: {breach}"))
 }
 

@@ -68,9 +68,8 @@ impl Names {
         numbered(prefix, "clear")
     }
 
-    /// Where the keys of one stripe of a cache are announced.
-    pub fn journal(prefix: &[u8], stripe: usize) -> Key {
-        nth(prefix, "journal", stripe)
+    pub fn journals(prefix: &Key) -> [Key; STRIPES] {
+        numbered(prefix, "journal")
     }
 
     pub fn pace(&self, origin: &str) -> Key {
@@ -108,13 +107,11 @@ fn hashed(whole: &[u8]) -> Address {
 }
 
 fn numbered<const N: usize>(prefix: &Key, kind: &str) -> [Key; N] {
-    std::array::from_fn(|number| nth(prefix, kind, number))
-}
-
-fn nth(prefix: &[u8], kind: &str, number: usize) -> Key {
-    let mut key = Key::from(prefix);
-    for part in ["!", kind, ":", itoa::Buffer::new().format(number)] {
-        key.push(part.as_bytes());
-    }
-    key
+    std::array::from_fn(|number| {
+        let mut key = prefix.clone();
+        for part in ["!", kind, ":", itoa::Buffer::new().format(number)] {
+            key.push(part.as_bytes());
+        }
+        key
+    })
 }

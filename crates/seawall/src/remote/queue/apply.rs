@@ -43,7 +43,7 @@ impl Remote {
             let guarded = one.guard.is_none() || guards.next().is_some_and(|reply| reply.is_ok());
             confirmed.push(guarded && deleted.is_ok());
         }
-        announcing.finish(&confirmed).await;
+        announcing.finish(&mut confirmed).await;
         confirmed
     }
 
