@@ -5,11 +5,12 @@
 use proc_macro2::{Span, TokenStream};
 use quote::{ToTokens, quote, quote_spanned};
 use syn::spanned::Spanned;
-use syn::{Error, Expr, ExprLit, FnArg, Ident, Lit, Pat, Result};
+use syn::{Error, Expr, FnArg, Ident, Pat, Result, Type};
 
 use crate::function::Function;
-use crate::key::key;
+use crate::key::{key, mentions};
 use crate::options::{Attribute, Batch, Given, Options};
+use crate::tags;
 
 /// What every expansion is made of. Its variables are hygienic, so the body cannot see them.
 struct Pieces {
@@ -40,10 +41,19 @@ pub fn expand(options: &Options, mut function: Function) -> Result<TokenStream> 
         _ => pieces.single(options, &function)?,
     };
 
+    let name = match function.is_generic_only_in(&given.skip) {
+        true => {
+            let own = function.item.sig.ident.to_string();
+            quote!(
+                ::core::concat!(::core::module_path!(), "::", #own, " at line ", ::core::line!())
+            )
+        }
+        false => quote!(::core::any::type_name_of_val(&|| ())),
+    };
     let (Function { mut item, output, .. }, site, is_shared) =
         (function, pieces.site, given.shared);
-    let (blocks, declares, learns) =
-        (item.sig.asyncness.is_none(), given.tags.is_some(), given.result_tags.is_some());
+    let (blocks, learns) = (item.sig.asyncness.is_none(), given.result_tags.is_some());
+    let declares = given.tags.is_some() || learns;
     let result =
         if blocks { quote!(::seawall::attribute::at_once(#run)) } else { quote!(#run.await) };
     item.block = syn::parse_quote!({
@@ -51,7 +61,7 @@ pub fn expand(options: &Options, mut function: Function) -> Result<TokenStream> 
             use ::seawall::attribute::Plainly as _;
             let outcome = ::seawall::attribute::Returns::<#output>::NEW.outcome();
             let traits = ::seawall::attribute::Traits { is_shared: #is_shared, blocks: #blocks, declares: #declares, learns: #learns };
-            ::seawall::attribute::Site::new(outcome, || (), traits)
+            ::seawall::attribute::Site::new(outcome, #name, traits)
         };
         #prepare
         #result
@@ -67,7 +77,10 @@ impl Pieces {
             closure.as_ref().map_or(default, ToTokens::to_token_stream)
         };
         let unless = or(&given.unless, quote!(|_| false));
-        let result_tags = or(&given.result_tags, quote!(|_| ::core::iter::empty::<u8>()));
+        let result_tags = given
+            .result_tags
+            .as_ref()
+            .map_or(quote!(|_| ::core::iter::empty::<u8>()), tags::filled);
         let map_err = match (attribute, &given.map_err) {
             (Attribute::Cached, map_err) => {
                 or(map_err, quote!(::seawall::attribute::FromCache::from_cache))
@@ -78,10 +91,14 @@ impl Pieces {
         Self {
             when: or(&given.when, quote!(true)),
             bind_cache: quote_spanned!(handle.span()=> let #cache: &::seawall::Cache<_, _> = &#handle;),
-            tags: given.tags.as_ref().map_or(quote!(::core::option::Option::None), |list| {
-                let list = tags(list);
-                quote!(::core::option::Option::Some(#list))
-            }),
+            tags: match (&given.tags, &given.result_tags) {
+                (None, None) => quote!(::core::option::Option::None),
+                (None, Some(_)) => quote!(::core::option::Option::Some(::std::vec::Vec::new())),
+                (Some(list), _) => {
+                    let list = tags::list(list);
+                    quote!(::core::option::Option::Some(#list))
+                }
+            },
             closures: quote!(#unless, #result_tags, #map_err),
             site,
             cache,
@@ -119,8 +136,8 @@ impl Pieces {
             ::seawall::attribute::Call::new(#cache, #call, #tags)
         });
         let (method, body) =
-            (if is_read { quote!(read) } else { quote!(put) }, &function.item.block);
-        Ok((prepare, quote!(#site.#method(#call, async #body, #closures))))
+            (if is_read { quote!(read) } else { quote!(put) }, whole_body(options, function));
+        Ok((prepare, quote!(#site.#method(#call, #body, #closures))))
     }
 
     fn batch(
@@ -136,8 +153,6 @@ impl Pieces {
         {
             return Err(Error::new(name.span(), "a batch's ids are always in the key"));
         }
-        let is_reference =
-            function.argument(argument).is_some_and(|argument| argument.is_reference);
         let parameter = function.item.sig.inputs.iter_mut().find_map(|input| match input {
             FnArg::Typed(typed) => match &mut *typed.pat {
                 Pat::Ident(name) if name.ident == *argument => {
@@ -153,24 +168,30 @@ impl Pieces {
                 "a batch needs an argument of its own, such as `ids: &[u64]`",
             )
         })?;
-        let ids = if is_reference {
-            quote!(&#missing)
-        } else {
-            quote!(::core::iter::FromIterator::from_iter(#missing))
+        let collected =
+            |into: &Type| quote!(<#into as ::core::iter::FromIterator<_>>::from_iter(#missing));
+        let ids = match &*collection {
+            Type::Reference(borrowed) if matches!(*borrowed.elem, Type::Slice(_)) => {
+                quote!(&#missing)
+            }
+            Type::Reference(borrowed) => {
+                let owned = collected(&borrowed.elem);
+                quote!(&#owned)
+            }
+            owned => collected(owned),
         };
-
-        let body = &function.item.block.stmts;
+        let first = quote! {
+            let #missing = #missing;
+            let #mutability #argument: #collection = #ids;
+        };
+        let body = body(function, first, false);
         let run = quote! {
             #site.read_batch(
                 #call,
                 #argument.iter().collect(),
                 |#element| ::seawall::Lookup::to_key(#key),
                 |#[allow(unused_variables)] #element| #tags,
-                |#missing| async {
-                    let #missing = #missing;
-                    let #mutability #argument: #collection = #ids;
-                    #(#body)*
-                },
+                |#missing| #body,
                 #closures,
             )
         };
@@ -199,30 +220,47 @@ impl Pieces {
             .transpose()?
             .into_iter();
         let keys = keys.iter().map(|keys| match keys {
-            Expr::Reference(reference) => &*reference.expr,
-            keys => keys,
+            Expr::Path(_) | Expr::Field(_) | Expr::Reference(_) => quote!(keys((#keys).iter())),
+            _ => quote!(made_keys(#keys)),
         });
         let prepare = self.prepare(quote! {
             ::seawall::attribute::Invalidation::new(#cache, #tags, #all)
                 #(.keys([#key]))*
-                #(.keys(#keys.iter()))*
+                #(.#keys)*
         });
         let result_keys = result_keys.as_ref().map_or(quote!(|_| []), ToTokens::to_token_stream);
-        let body = &function.item.block;
-        Ok((prepare, quote!(#site.invalidate(#call, async #body, #result_keys, #closures))))
+        let body = whole_body(options, function);
+        Ok((prepare, quote!(#site.invalidate(#call, #body, #result_keys, #closures))))
     }
 }
 
-/// A `Vec<String>`. In a list, a string is a template for `format!`.
-fn tags(list: &Expr) -> TokenStream {
-    let tag = |tag: &Expr| match tag {
-        Expr::Lit(ExprLit { lit: Lit::Str(template), .. }) => quote!(::std::format!(#template)),
-        tag => quote_spanned!(tag.span()=> ::std::string::ToString::to_string(&#tag)),
-    };
-    let tags: Vec<_> = match list {
-        Expr::Array(array) => array.elems.iter().map(tag).collect(),
-        Expr::Lit(_) => vec![tag(list)],
-        list => return quote_spanned!(list.span()=> ::seawall::attribute::names(#list)),
-    };
-    quote!(::std::vec![#(#tags),*])
+/// The function's own statements, after `first`, as a future.
+fn body(function: &Function, first: TokenStream, is_moved: bool) -> TokenStream {
+    let (output, statements, capture) =
+        (&function.output, &function.item.block.stmts, is_moved.then(|| quote!(move)));
+    let block = quote!({
+        if false {
+            return ::seawall::attribute::typed::<#output>();
+        }
+        #first
+        #(#statements)*
+    });
+    match function.item.sig.asyncness {
+        Some(_) => quote!(async #capture #block),
+        None => quote!(::seawall::attribute::lazily(#capture || #block)),
+    }
+}
+
+/// The body takes the arguments, as it would without the attribute, unless a closure needs one after it.
+fn whole_body(Options { given, .. }: &Options, function: &Function) -> TokenStream {
+    let names =
+        || function.arguments.iter().map(|argument| &argument.name).chain(&function.receiver);
+    let result_tags = given.result_tags.as_ref().map(|tags| Expr::Verbatim(tags::filled(tags)));
+    let mut closures =
+        [&given.unless, &result_tags, &given.result_keys, &given.map_err].into_iter().flatten();
+    body(
+        function,
+        TokenStream::new(),
+        !closures.any(|closure| names().any(|name| mentions(closure, name))),
+    )
 }

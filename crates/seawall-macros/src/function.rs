@@ -65,6 +65,28 @@ impl Function {
         Ok(Self { item, output, receiver, arguments: bindings.0 })
     }
 
+    /// Whether it is generic in nothing but the types of the arguments in `skip`, such as a pool or a
+    /// transaction. Its instances are then one function as far as the cache goes.
+    pub fn is_generic_only_in(&self, skip: &[Ident]) -> bool {
+        let (signature, mut skipped, mut others) =
+            (&self.item.sig, Words::default(), Words::default());
+        others.visit_type(&self.output);
+        for input in &signature.inputs {
+            if let FnArg::Typed(typed) = input {
+                let is_skipped =
+                    matches!(&*typed.pat, Pat::Ident(name) if skip.contains(&name.ident));
+                if is_skipped { &mut skipped } else { &mut others }.visit_type(&typed.ty);
+            }
+        }
+        let is_skipped =
+            |name: &Ident| skipped.names.contains(name) && !others.names.contains(name);
+        let mut parameters = signature.generics.type_params().peekable();
+        (parameters.peek().is_some() || skipped.has_impl)
+            && parameters.all(|parameter| is_skipped(&parameter.ident))
+            && !others.has_impl
+            && signature.generics.const_params().next().is_none()
+    }
+
     pub fn argument(&self, name: &Ident) -> Option<&Argument> {
         self.arguments.iter().find(|argument| argument.name == *name)
     }
@@ -75,6 +97,23 @@ fn is_reference(of: &Type) -> bool {
         Type::Group(inner) => is_reference(&inner.elem),
         Type::Paren(inner) => is_reference(&inner.elem),
         _ => matches!(of, Type::Reference(_)),
+    }
+}
+
+#[derive(Default)]
+struct Words {
+    names: Vec<Ident>,
+    has_impl: bool,
+}
+
+impl Visit<'_> for Words {
+    fn visit_ident(&mut self, name: &Ident) {
+        self.names.push(name.clone());
+    }
+
+    fn visit_type_impl_trait(&mut self, opaque: &syn::TypeImplTrait) {
+        self.has_impl = true;
+        visit::visit_type_impl_trait(self, opaque);
     }
 }
 

@@ -7,7 +7,7 @@ use syn::spanned::Spanned;
 use syn::{Error, Expr, ExprLit, Ident, Lit, Result};
 
 use crate::function::Function;
-use crate::options::{Attribute, Batch, Options};
+use crate::options::{Attribute, Batch, Options, bare};
 
 /// An expression for a reference to the key, in a form that looks it up without a copy.
 pub fn key(options: &Options, function: &Function) -> Result<TokenStream> {
@@ -48,10 +48,10 @@ pub fn key(options: &Options, function: &Function) -> Result<TokenStream> {
         return Err(left_out(name));
     }
     let parts: Vec<_> = match key {
-        Expr::Tuple(tuple) if tuple.elems.len() > 1 => tuple.elems.iter().collect(),
+        Expr::Tuple(tuple) if tuple.elems.len() > 1 => tuple.elems.iter().map(bare).collect(),
         key => vec![key],
     };
-    let is_template = |part: &&&Expr| matches!(part, Expr::Lit(ExprLit { lit: Lit::Str(text), .. }) if text.value().contains(['{', '#']));
+    let is_template = |part: &&&Expr| matches!(part, Expr::Lit(ExprLit { lit: Lit::Str(text), .. }) if text.value().contains('{'));
     if let Some(template) = parts.iter().find(is_template) {
         return Err(Error::new_spanned(
             template,
@@ -95,7 +95,7 @@ fn join(mut parts: Vec<TokenStream>, span: Span) -> TokenStream {
 }
 
 /// Whether `expression` uses the variable `name`.
-fn mentions(expression: &Expr, name: &Ident) -> bool {
+pub fn mentions(expression: &Expr, name: &Ident) -> bool {
     has_variable(expression.to_token_stream(), &name.unraw().to_string(), false)
 }
 

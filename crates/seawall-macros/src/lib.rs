@@ -5,6 +5,7 @@ mod expand;
 mod function;
 mod key;
 mod options;
+mod tags;
 
 use proc_macro::TokenStream;
 use quote::quote;

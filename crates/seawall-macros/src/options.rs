@@ -160,7 +160,7 @@ impl Given {
             _ => &mut self.map_err,
         };
         input.parse::<Token![=]>().map_err(|_| expected(&format!("{word} = …")))?;
-        let value: Expr = input.parse()?;
+        let value = bare(&input.parse()?).clone();
         let remedy = match (&*word, &value) {
             ("cache", Expr::Lit(_)) => {
                 "`cache` takes a handle, such as `self.articles`, and not a name"
@@ -183,6 +183,11 @@ impl Given {
         };
         Err(Error::new_spanned(value, remedy))
     }
+}
+
+/// Without the invisible brackets that `macro_rules` puts round an expression.
+pub fn bare(expression: &Expr) -> &Expr {
+    if let Expr::Group(group) = expression { bare(&group.expr) } else { expression }
 }
 
 impl Batch {

@@ -26,7 +26,7 @@ pub(crate) enum Note {
     Due,
     /// An invalidation kept it from being stored.
     Void,
-    /// The remote tier was out of reach, and does not have it.
+    /// The remote tier was out of reach or full, and does not have it.
     Unshared,
 }
 

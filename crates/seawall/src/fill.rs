@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use seawall_local::Span;
+
 use crate::answer::{Answer, Note, Source};
 use crate::freshness::Life;
 use crate::remote::Proof;
@@ -48,6 +50,11 @@ impl<V> Clone for Fill<V> {
 }
 
 impl<V> Fill<V> {
+    #[cold]
+    pub fn outdate(&mut self) {
+        (self.life.due, self.life.ttl, self.stale) = (Span::ZERO, Span::ZERO, true);
+    }
+
     #[inline]
     pub fn answer(&self, source: Source) -> Answer<V> {
         let age = Duration::from_nanos(self.age);

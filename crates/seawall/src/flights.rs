@@ -31,6 +31,8 @@ pub(crate) struct Flight<K, V> {
     pub void: bool,
     /// It only copies from the remote tier, so a read that would load takes the key from it.
     pub yields: bool,
+    /// Its key has changed, in an active cache: what it brings is newer than the entry, and stale.
+    pub is_overtaken: bool,
     /// Made for the first waiter. Most flights have none.
     pub gate: Option<Arc<Gate<V>>>,
     hash: u64,
@@ -106,7 +108,17 @@ impl<'f, K, V> Fence<'f, K, V> {
         self.shard.last_id += 1;
         let (hash, id) = (self.hash, self.shard.last_id);
         let yields = need == Need::Copy;
-        let flight = Flight { key, load, tags, void: false, yields, gate: None, hash, id };
+        let flight = Flight {
+            key,
+            load,
+            tags,
+            void: false,
+            yields,
+            is_overtaken: false,
+            gate: None,
+            hash,
+            id,
+        };
         self.shard.flights.insert_unique(hash, flight, |flight| flight.hash);
         Lead { flights: self.flights, hash, id, need }
     }

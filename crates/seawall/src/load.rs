@@ -9,6 +9,7 @@ use seawall_local::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use tokio::sync::{Notify, Semaphore};
 
 use crate::origin::Guard;
+use crate::read::Manner;
 use crate::tags::{Carried, Inherited, MOST_TAGS, TagSet, Tags, any_void};
 
 tokio::task_local! {
@@ -23,6 +24,7 @@ const OVERTAKEN: u8 = 2;
 pub(crate) struct Load {
     /// The sequence of invalidations before the loader was called.
     pub stamp: u64,
+    pub manner: Manner,
     /// The load whose loader made this read.
     parent: Option<Arc<Load>>,
     /// Addresses, only ever compared: counting references would make every load write to them.
@@ -58,9 +60,11 @@ impl Load {
         origin: Option<&Guard>,
         parent: Option<Arc<Load>>,
         admitted: bool,
+        manner: Manner,
     ) -> Arc<Self> {
         Arc::new(Self {
             stamp: tags.sequence(),
+            manner,
             parent,
             instance: address(tags),
             origin: origin.map_or(0, address),

@@ -139,7 +139,7 @@ impl<V> Stored<V> {
     /// Gives an entry with no tags those that a read declares, as if it had had them all along.
     /// Otherwise a plain `set` would put a key beyond the reach of its tags.
     pub fn adopt(&self, names: &[String], validity: &Validity) {
-        if self.extra.get().is_none() {
+        if self.extra.get().is_none() && !names.is_empty() {
             validity.note_tags();
             let stamp = self.stamp.load(Acquire) >> FLAG_BITS;
             self.extra.get_or_init(|| {

@@ -181,8 +181,8 @@ impl Seawall {
     /// exits. Otherwise [`Error::Unloaded`] for an active cache's queue, or [`Error::NotSaved`].
     pub async fn shutdown(&self) -> Result<(), Error> {
         self.sweep();
-        let loading = self.loading();
-        let finished = join_all(Vec::from_iter(loading.iter().map(|cache| cache.shutdown()))).await;
+        let finished =
+            join_all(Vec::from_iter(self.loading().into_iter().map(Loading::shutdown))).await;
         if let Some(remote) = &self.0.remote {
             remote.drain().await?;
         }
@@ -201,6 +201,10 @@ impl Seawall {
         let mut loading = self.0.loading.lock();
         loading.retain(|cache| cache.strong_count() > 0);
         loading.push(cache);
+    }
+
+    pub(crate) fn remove_loading(&self, cache: &dyn Loading) {
+        self.0.loading.lock().retain(|other| !std::ptr::addr_eq(other.as_ptr(), cache));
     }
 
     fn loading(&self) -> Vec<Arc<dyn Loading>> {

@@ -60,18 +60,21 @@ impl SeawallBuilder {
     }
 
     /// Takes settings from a `seawall.toml`, as [`Seawall::from_file`] does, but leaves the choice of
-    /// server to the call that follows. A test can so use the real file with no server.
+    /// server to the call that follows, also for the caches that name a pool. A test can so use the
+    /// real file with no server and no secrets.
     pub fn file(mut self, path: impl AsRef<Path>) -> Result<Self, Error> {
         self.file = File::read(path.as_ref())?;
         Ok(self)
     }
 
-    /// Connects to the file's server, if it names one.
+    /// Connects to the file's servers, if it names any.
     pub(crate) async fn start(self) -> Result<Seawall, Error> {
-        match self.file.url()? {
-            Some(url) => self.connect(&url).await,
-            None => Ok(self.local()),
-        }
+        let Some(url) = &self.file.url else { return Ok(self.local()) };
+        let open =
+            |url: &Result<String, Error>| seawall_remote::open(&url.clone()?).map_err(unusable);
+        let pools = self.file.pools.iter().map(|(name, url)| Ok((name.clone(), open(url)?)));
+        let (store, pools) = (open(url)?, pools.collect::<Result<_, Error>>()?);
+        self.join(store, pools).await
     }
 
     /// As [`Seawall::local`].
@@ -86,10 +89,16 @@ impl SeawallBuilder {
 
     /// As [`Seawall::connect`], for a store of your own or one from [`testing`](crate::testing).
     pub async fn connect_to(self, store: Arc<dyn Store>) -> Result<Seawall, Error> {
+        self.join(store, Vec::new()).await
+    }
+
+    async fn join(
+        self,
+        store: Arc<dyn Store>,
+        pools: Vec<(String, Arc<dyn Store>)>,
+    ) -> Result<Seawall, Error> {
         let settings = self.file.remote(self.remote);
         settings.check()?;
-        let open = |(name, url): &(String, String)| Ok((name.clone(), seawall_remote::open(url)?));
-        let pools = self.file.pools.iter().map(open).collect::<Result<_, _>>().map_err(unusable)?;
         let (tags, clock) = (Arc::new(Tags::new()), self.clock.clone().unwrap_or_default());
         let remote =
             Remote::connect(store, pools, settings, clock, tags.clone()).await.map_err(unusable)?;

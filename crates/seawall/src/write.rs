@@ -18,7 +18,7 @@ use crate::fill::Fill;
 use crate::flights::Lead;
 use crate::load::Load;
 use crate::local::Values;
-use crate::read::alongside;
+use crate::read::{Manner, alongside};
 use crate::remote::{Notified, Tier};
 use crate::tags::MOST_TAGS;
 
@@ -135,7 +135,7 @@ impl<K: Key, V: Value> Engine<K, V> {
         values: Vec<(Loaded<V>, Option<Vec<String>>)>,
     ) -> Result<(), Error> {
         let Some(notified) = self.notify(keys)? else { return Ok(()) };
-        let load = Load::new(self.tags(), None, None, true);
+        let load = Load::new(self.tags(), None, None, true, Manner::default());
         let (mut leads, mut taggings, mut plain) = (Vec::new(), Vec::new(), Vec::new());
         for (key, (mut loaded, declared)) in keys.iter().zip(values) {
             let mut tagging = Tagging::new(declared, std::mem::take(&mut loaded.tags));
@@ -170,7 +170,7 @@ impl<K: Key, V: Value> Engine<K, V> {
         write: impl Future<Output = Result<Loaded<V>, E>>,
     ) -> Result<Option<Arc<V>>, Error<E>> {
         let notified = self.notify(&[key])?;
-        let load = Load::new(self.tags(), None, Load::current(), true);
+        let load = Load::new(self.tags(), None, Load::current(), true, Manner::default());
         let mut taggings = [Tagging::new(declared, Vec::new())];
         let lead = self.take_over(key, &load, &mut taggings[0]);
         let mut claims = match notified {

@@ -17,6 +17,7 @@ use crate::request::{Action, Reply, Request};
 /// Dropping it unanswered fails its requests.
 pub(super) struct Batch {
     pub requests: Vec<Request>,
+    pub deletes: usize,
     /// How many slots each request has.
     readers: Vec<u32>,
     /// The positions of the reads. All were asked for before any is sent, so a key needs just one.
@@ -47,15 +48,12 @@ impl Batch {
     pub fn new(room: usize) -> Self {
         Self {
             requests: Vec::with_capacity(room),
+            deletes: 0,
             readers: Vec::with_capacity(room),
             gets: HashTable::with_capacity(room),
             hasher: RandomState::default(),
             outcome: None,
         }
-    }
-
-    pub fn writes(&self) -> usize {
-        self.requests.len() - self.gets.len()
     }
 
     #[inline]
@@ -72,6 +70,7 @@ impl Batch {
         match self.readers.get_mut(at) {
             Some(readers) => *readers += 1,
             None => {
+                self.deletes += usize::from(matches!(request.action, Action::Delete { .. }));
                 self.requests.push(request);
                 self.readers.push(1);
             }

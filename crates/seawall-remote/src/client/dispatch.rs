@@ -22,8 +22,9 @@ use crate::store::Connection;
 /// The most requests that a node is left to answer. The rest wait here, where their deadline has
 /// not begun, so that one huge call does not look like a stalled node.
 const WINDOW: usize = 2048;
-/// A write is a script and a notice to every instance, and counts as this many reads.
-const WRITE: usize = 4;
+/// A delete is a script and a notice to every instance, and counts as this many reads. A write must not
+/// be held back so, as its lease is running out.
+const DELETE: usize = 4;
 const WINDOW_BYTES: usize = 4 << 20;
 const MOST_YIELDS: usize = 4;
 /// Moving data is not failing: this many bytes put the deadline off by a millisecond.
@@ -38,7 +39,7 @@ impl Dispatcher {
     pub async fn run(self, deadline: Duration) {
         let node = &*self.0;
         let (mut flying, mut landed) = (FuturesUnordered::new(), VecDeque::new());
-        let (mut unanswered, mut writes, mut yields) = (0, 0, 0);
+        let (mut unanswered, mut deletes, mut yields) = (0, 0, 0);
         poll_fn(|context| {
             let mut queue = node.queue.lock();
             // With several threads this task runs as soon as one request is in, so it lets the
@@ -51,12 +52,12 @@ impl Dispatcher {
             }
             while !gathers
                 && unanswered < queue.fitting(WINDOW_BYTES)
-                && unanswered + (WRITE - 1) * writes < WINDOW
+                && unanswered + (DELETE - 1) * deletes < WINDOW
                 && let Some(batch) = queue.batches.pop_front()
             {
                 queue.usual = batch.requests.len();
                 unanswered += queue.usual;
-                writes += batch.writes();
+                deletes += batch.deletes;
                 queue.busiest = unanswered.max(queue.busiest * 15 / 16);
                 flying.push(deliver(node, batch, deadline));
             }
@@ -70,7 +71,7 @@ impl Dispatcher {
             // the others take their replies. All at once, the two sides would only take turns.
             if let Some((mut batch, replies)) = landed.pop_front() {
                 unanswered -= batch.requests.len();
-                writes -= batch.writes();
+                deletes -= batch.deletes;
                 if let Ok(replies) = &replies {
                     node.queue.lock().reply_bytes =
                         replies.iter().map(bytes).sum::<usize>() / batch.requests.len();

@@ -2,7 +2,7 @@
 
 use std::hash::{Hash, Hasher};
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use futures_util::FutureExt;
 use seawall_local::Lookup;
 
@@ -10,6 +10,9 @@ use super::{Outcome, Shape, Site, entry};
 use crate::cache::{Cache, Key, Value};
 use crate::entries::Entries;
 use crate::error::Error;
+
+const STRAY: &str =
+    "a batch returned an id twice, or one that it was not given; return each as it was given, once";
 
 /// An id, which looks up its key.
 struct Keyed<'i, K, Id> {
@@ -46,7 +49,7 @@ impl<O: Outcome> Site<O> {
         body: impl Fn(Vec<Id>) -> F,
         unless: impl Fn(&T) -> bool,
         result_tags: impl Fn(&V) -> I,
-        map_err: impl FnOnce(Error<O::Error>) -> O::Error,
+        map_err: impl Fn(Error<O::Error>) -> O::Error,
     ) -> O::Output
     where
         O::Success: IntoIterator<Item = (Id, T)> + FromIterator<(Id, T)>,
@@ -62,14 +65,19 @@ impl<O: Outcome> Site<O> {
             Err(error) => return O::join(Err(map_err(error))),
         };
         let keys: Vec<_> = ids.into_iter().map(|id| Keyed { key: key(id), id }).collect();
-        let entries = |rows: O::Success| {
-            let entry = |(id, row)| (key(&id), entry(row, &unless, &result_tags));
-            rows.into_iter().map(entry).collect::<Vec<_>>()
+        let entries = |rows: O::Success, missing: Vec<K>| {
+            let mut unanswered = HashSet::from_iter(missing);
+            let entry = |(id, row)| match unanswered.take(&key(&id)) {
+                Some(key) => Ok((key, entry(row, &unless, &result_tags))),
+                None => Err(map_err(Error::Invalid(STRAY.into()))),
+            };
+            rows.into_iter().map(entry).collect::<Result<Vec<_>, _>>()
         };
         let load = |missing: Vec<K>| {
             let ids: HashMap<_, _> = keys.iter().map(|keyed| (&keyed.key, keyed.id)).collect();
+            let entries = &entries;
             body(missing.iter().map(|key| ids[key].clone()).collect())
-                .map(|output| O::split(output).map(&entries))
+                .map(move |output| entries(O::split(output)?, missing))
         };
         let tags = self
             .traits

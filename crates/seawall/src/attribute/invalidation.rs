@@ -1,5 +1,7 @@
 //! `#[invalidates]`.
 
+use std::borrow::Borrow;
+
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, join_all};
 use seawall_local::Lookup;
@@ -30,6 +32,13 @@ impl<K: Key, V: Value> Invalidation<K, V> {
         keys: impl IntoIterator<Item = &'k Q>,
     ) -> Self {
         self.keys.extend(keys.into_iter().map(Q::to_key));
+        self
+    }
+
+    /// Adds keys that an expression has made.
+    #[must_use]
+    pub fn made_keys(mut self, keys: impl IntoIterator<Item: Borrow<K>>) -> Self {
+        self.keys.extend(keys.into_iter().map(|key| key.borrow().clone()));
         self
     }
 

@@ -39,7 +39,7 @@ pub struct Traits {
     pub is_shared: bool,
     /// It is synchronous.
     pub blocks: bool,
-    /// It has `tags`.
+    /// It has tags of either kind, and so takes no entry that was stored with none.
     pub declares: bool,
     /// It has `result_tags`.
     pub learns: bool,
@@ -61,10 +61,10 @@ impl<O> Clone for Site<O> {
 impl<O> Copy for Site<O> {}
 
 impl<O: Outcome> Site<O> {
-    /// `inside` is any closure that the function defines.
+    /// Makes it. The outcome is only there for its type.
     #[inline(always)]
-    pub fn new<C: FnOnce()>(_: O, _inside: C, traits: Traits) -> Self {
-        Self { name: std::any::type_name::<C>(), traits, outcome: PhantomData }
+    pub fn new(_: O, name: &'static str, traits: Traits) -> Self {
+        Self { name, traits, outcome: PhantomData }
     }
 
     fn waits(self) -> Waits {
@@ -156,6 +156,16 @@ fn entry<V, T: Shape<V>, I: IntoIterator<Item: ToString>>(
 /// Tags as the cache takes them.
 pub fn names(tags: impl IntoIterator<Item: ToString>) -> Vec<String> {
     tags.into_iter().map(|tag| tag.to_string()).collect()
+}
+
+/// The body of a synchronous function, as a future.
+pub async fn lazily<R>(body: impl FnOnce() -> R) -> R {
+    body()
+}
+
+/// Gives a block its type before its first `return`. It is never called.
+pub fn typed<R>() -> R {
+    unreachable!()
 }
 
 /// Runs the future of a synchronous function.

@@ -9,6 +9,8 @@ use crate::entry::Entry;
 use crate::error::Error;
 use crate::local::Accept;
 
+const MOST_ABSENCES: usize = 16;
+
 /// A call that needs the function's body. It borrows nothing, so the body can consume the arguments.
 pub struct Call<K, V> {
     cache: Cache<K, V>,
@@ -84,26 +86,27 @@ impl<O: Outcome> Site<O> {
                 Some(body.map(|output| {
                     O::split(output).map(|success| entry(success, unless, result_tags))
                 }));
+            let mut absences = 0;
             let read = loop {
                 let loader = || unused.take().expect("a body that has run is not tried again");
-                match call.entry().miss(loader, manner).await {
+                let read = call.entry().miss(loader, manner).await;
+                match read.map(|answer| Shape::from_value(answer.value.as_ref())) {
+                    Ok(Some(success)) => break Ok(success),
+                    // Another function has cached an absence, which this one has no way to return.
+                    Ok(None) if unused.is_some() && absences < MOST_ABSENCES => {
+                        absences += 1;
+                        let _holds_here_anyway = Box::pin(call.cache.invalidate(&call.key)).await;
+                    }
+                    Ok(None) => {
+                        break Err(Error::Invalid(
+                            "the key is absent, and the function returns no `Option`".into(),
+                        ));
+                    }
                     Err(error) if unused.is_some() && self.outwait(&error).await => {}
-                    read => break read.map(|answer| answer.value),
+                    Err(error) => break Err(error),
                 }
             };
-            // Another function may have cached an absence, which this one has no way to return.
-            let read = match (read, unused) {
-                (Ok(None), Some(body)) if O::Success::from_value(None).is_none() => {
-                    Box::pin(engine.origin.guard(manner, body)).await.map(|loaded| loaded.value)
-                }
-                (read, _) => read,
-            };
-            let absent =
-                || Error::Invalid("the key is absent, and the function returns no `Option`".into());
-            O::join(
-                read.and_then(|value| Shape::from_value(value.as_ref()).ok_or_else(absent))
-                    .map_err(map_err),
-            )
+            O::join(read.map_err(map_err))
         })
     }
 

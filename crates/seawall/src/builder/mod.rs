@@ -229,14 +229,19 @@ impl<K: Key, V: Value, Tiers> CacheBuilder<K, V, Tiers> {
         let code = Code {
             has_serde: coding.is_some(),
             is_connected: self.wall.remote().is_some(),
-            has_weigher: Some(self.weigher.is_some()),
+            has_weigher: self.weigher.is_some(),
             has_listener: self.listener.is_some(),
             has_loader,
             has_origin_keys: self.extras.lister.is_some(),
             has_hot_keys: self.extras.key_lines.is_some(),
         };
-        let mut draft =
-            Draft { settings: self.settings.clone(), is_local: false, pool: None, code };
+        let mut draft = Draft {
+            settings: self.settings.clone(),
+            is_local: false,
+            pool: None,
+            code,
+            is_trial: false,
+        };
         self.wall.file().cache(&self.name, &mut draft)?;
         self.settings = draft.settings;
         self.wall

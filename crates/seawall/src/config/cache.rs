@@ -6,13 +6,15 @@ use std::time::Duration;
 use wildmatch::WildMatch;
 
 use super::rules::{Fit, Reader, Rule};
-use super::table::{Place, Table, nearest};
-use super::value::{bytes, choice, count, declared, duration, fraction, text, truth};
+use super::table::{Place, Table, warn_of_slip};
+use super::value::{bytes, choice, count, declared, duration, fraction, period, text, truth};
 use crate::builder::Settings;
 use crate::error::Error;
 
 /// The first keys that are read decide which of the others apply.
 const DECIDING: usize = 3;
+
+const ACTIVE: &str = "the cache is active, and nothing in it expires";
 
 /// A cache that is being built.
 pub(crate) struct Draft {
@@ -21,6 +23,8 @@ pub(crate) struct Draft {
     pub is_local: bool,
     pub pool: Option<String>,
     pub code: Code,
+    /// Whether it only stands for any cache, so that one section can be checked alone.
+    pub is_trial: bool,
 }
 
 /// What the application has given a cache, which the file cannot change.
@@ -28,8 +32,7 @@ pub(crate) struct Draft {
 pub(crate) struct Code {
     pub has_serde: bool,
     pub is_connected: bool,
-    /// `None` while the file is being checked alone.
-    pub has_weigher: Option<bool>,
+    pub has_weigher: bool,
     pub has_listener: bool,
     pub has_loader: bool,
     pub has_origin_keys: bool,
@@ -59,10 +62,10 @@ impl Draft {
         let Self { settings, code, .. } = self;
         require(tiers == Tiers::Local || code.has_serde, "the code builds the cache `local_only`")?;
         if tiers == Tiers::Remote {
-            require(code.is_connected, "the instance has no remote tier")?;
             require(!code.has_listener, "the code listens for removals from the local tier")?;
         }
-        (self.is_local, settings.remote_only) = (tiers == Tiers::Local, tiers == Tiers::Remote);
+        (self.is_local, settings.remote_only) =
+            (tiers == Tiers::Local, tiers == Tiers::Remote && code.is_connected);
         Ok(())
     }
 
@@ -72,7 +75,7 @@ impl Draft {
     }
 
     fn expiring(&mut self) -> Result<&mut Settings, &'static str> {
-        require(!self.settings.is_active(), "the cache is active, and nothing in it expires")?;
+        require(!self.settings.is_active(), ACTIVE)?;
         Ok(&mut self.settings)
     }
 
@@ -103,16 +106,16 @@ impl Section {
 
         let tiers = [("local", Tiers::Local), ("remote", Tiers::Remote), ("both", Tiers::Both)];
         read.fitting("tiers", |value| choice(value, &tiers), Draft::set_tiers)?;
-        read.fitting("active", truth, |cache, active| {
-            cache.settings.active = active;
-            cache.settings.refresh_every.take_if(|_| !active);
-            Ok(())
-        })?;
         read.setting(
             "refresh_every",
             |value| duration(value).map(Some),
             |cache| &mut cache.settings.refresh_every,
         )?;
+        read.fitting("active", truth, |cache, active| {
+            let period = cache.settings.refresh_every.take_if(|_| !active);
+            cache.settings.active = active;
+            require(period.is_none() || !cache.is_trial, "`refresh_every` makes the cache active")
+        })?;
 
         read.setting(
             "pool",
@@ -144,15 +147,15 @@ impl Section {
             cache.local().map(|all| all.idle = Some(idle))
         })?;
         read.fitting("capacity", count, |cache, entries| {
-            require(
-                cache.code.has_weigher != Some(true),
-                "the code bounds the cache by `max_bytes`",
-            )?;
+            require(!cache.code.has_weigher, "the code bounds the cache by `max_bytes`")?;
             cache.local().map(|all| all.entries = Some(entries))
         })?;
         read.fitting("max_bytes", bytes, |cache, bytes| {
-            require(cache.code.has_weigher != Some(false), "the code gives the cache no weigher")?;
-            cache.local().map(|all| all.bytes = Some(bytes))
+            require(
+                cache.code.has_weigher || cache.is_trial,
+                "the code gives the cache no weigher",
+            )?;
+            cache.local().map(|all| (all.entries, all.bytes) = (None, Some(bytes)))
         })?;
 
         // A service that only reads or invalidates a cache shares its file with the one that loads it.
@@ -160,10 +163,13 @@ impl Section {
         read.setting("gather", duration, |cache| &mut cache.settings.gather)?;
         read.setting("queue_capacity", count, |cache| &mut cache.settings.queue_capacity)?;
         read.setting("refresh_delay", duration, |cache| &mut cache.settings.refresh_delay)?;
-        read.fitting("filter", duration, |cache, period| {
+        read.fitting("filter", period, |cache, period| {
             let Code { has_loader, has_origin_keys, .. } = cache.code;
-            require(has_origin_keys || !has_loader, "the code gives the cache no `origin_keys`")?;
-            cache.settings.filter = Some(period).filter(|_| has_loader);
+            require(
+                has_origin_keys || !has_loader || period.is_none(),
+                "the code gives the cache no `origin_keys`",
+            )?;
+            cache.settings.filter = period.filter(|_| has_loader);
             Ok(())
         })?;
         let pattern = name.contains(['*', '?']).then(|| WildMatch::new(name));
@@ -178,14 +184,14 @@ impl Section {
         let code = Code {
             has_serde: true,
             is_connected: true,
-            has_weigher: None,
+            has_weigher: false,
             has_listener: false,
             has_loader: true,
             has_origin_keys: true,
             has_hot_keys: true,
         };
         let settings = Settings { codec: Some(""), ..Settings::new(name) };
-        let defaults = Draft { settings, is_local: false, pool: None, code };
+        let defaults = Draft { settings, is_local: false, pool: None, code, is_trial: true };
         let rules = read.finish(defaults, |cache| cache.settings.check(name, false))?;
         Ok(Self { name: name.into(), pattern, place, rules })
     }
@@ -209,25 +215,28 @@ pub(super) fn apply(sections: &[Section], name: &str, cache: &mut Draft) -> Resu
         rules.extend(section.rules.iter().map(|rule| (section, rule)));
     }
     rules.sort_by_key(|(section, rule)| (rule.rank > DECIDING, section.specificity()));
-    let before = cache.settings.clone();
+    let (before, mut made_active) = (cache.settings.clone(), None);
     for (section, rule) in rules {
         match (rule.apply)(cache) {
             Err(reason) if section.pattern.is_none() => return Err(rule.misfit(reason)),
+            Err(ACTIVE) if made_active.is_some_and(|by| by < section.specificity()) => {
+                return Err(
+                    rule.misfit("a broader section makes the cache active; add `active = false`")
+                );
+            }
+            _ if rule.rank <= DECIDING && rule.key != "tiers" => {
+                made_active = Some(section.specificity())
+            }
             _ => {}
         }
     }
     cache.give_way(&before);
 
-    // Other programs may share the file, so a section that is not used here is no error.
-    let exact = || sections.iter().filter(|section| section.pattern.is_none());
-    if let Some(near) =
-        nearest(name, exact().map(|section| &*section.name)).filter(|near| *near != name)
-        && let Some(Section { place, .. }) = exact().find(|section| section.name == near)
-    {
-        tracing::warn!(
-            cache = name,
-            "it has no section of its own; is `{near}` at {place} meant for it?"
-        );
-    }
+    let exact = sections.iter().filter(|section| section.pattern.is_none());
+    warn_of_slip(
+        "cache",
+        name,
+        &Vec::from_iter(exact.map(|section| (&*section.name, &section.place))),
+    );
     Ok(())
 }

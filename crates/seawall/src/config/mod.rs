@@ -15,7 +15,7 @@ use toml::de::DeTable;
 use self::cache::Section;
 pub(crate) use self::cache::{Code, Draft};
 use self::rules::{Reader, Rule};
-use self::table::{Place, Source, Table};
+use self::table::{Place, Source, Table, warn_of_slip};
 use self::value::{count, duration, pair, text, url};
 use crate::error::Error;
 use crate::origin::Limits;
@@ -23,19 +23,18 @@ use crate::remote::Settings;
 
 const LARGEST: usize = 1 << 20;
 
-/// What `[remote]` sets.
-struct Connection {
-    url: Option<String>,
-    settings: Settings,
-}
+/// A server's URL, or why it has none. That matters only to an instance that connects to it.
+type Url = Result<String, Error>;
+
+type Origin = (Place, Vec<Rule<Limits>>);
 
 /// The default says nothing.
 #[derive(Default)]
 pub(crate) struct File {
-    remote: Option<(Place, Vec<Rule<Connection>>)>,
-    /// Names and URLs.
-    pub pools: Vec<(String, String)>,
-    origins: HashMap<String, Vec<Rule<Limits>>>,
+    pub url: Option<Url>,
+    remote: Vec<Rule<Settings>>,
+    pub pools: Vec<(String, Url)>,
+    origins: HashMap<String, Origin>,
     caches: Vec<Section>,
 }
 
@@ -74,34 +73,25 @@ impl File {
         let pool_names: Vec<_> = pools.iter().map(|(name, _)| *name).collect();
         let origin_names: Vec<_> = origins.iter().map(|(name, _)| *name).collect();
         let cache = |(name, table)| Section::read(name, table, &origin_names, &pool_names);
+        let (url, remote) = remote.map(read_remote).transpose()?.unzip();
         Ok(Self {
-            remote: remote.map(read_remote).transpose()?,
+            url,
+            remote: remote.unwrap_or_default(),
             pools: pools.into_iter().map(read_pool).collect::<Result<_, _>>()?,
             origins: origins.into_iter().map(read_origin).collect::<Result<_, _>>()?,
             caches: caches.into_iter().map(cache).collect::<Result<_, _>>()?,
         })
     }
 
-    fn connection(&self, settings: Settings) -> Connection {
-        let mut connection = Connection { url: None, settings };
-        self.remote.iter().for_each(|(_, rules)| apply(rules, &mut connection));
-        connection
-    }
-
-    /// `None` if the file has no `[remote]`.
-    pub fn url(&self) -> Result<Option<String>, Error> {
-        let Some((place, _)) = &self.remote else { return Ok(None) };
-        let url = self.connection(Settings::default()).url;
-        url.map(Some)
-            .ok_or_else(|| place.error("[remote] needs a `url`; for no server, remove the section"))
-    }
-
-    pub fn remote(&self, settings: Settings) -> Settings {
-        self.connection(settings).settings
+    pub fn remote(&self, mut settings: Settings) -> Settings {
+        apply(&self.remote, &mut settings);
+        settings
     }
 
     pub fn origin(&self, name: &str, mut limits: Limits) -> Limits {
-        self.origins.get(name).inspect(|rules| apply(rules, &mut limits));
+        self.origins.get(name).inspect(|(_, rules)| apply(rules, &mut limits));
+        let sections = self.origins.iter().map(|(name, (place, _))| (&**name, place));
+        warn_of_slip("origin", name, &Vec::from_iter(sections));
         limits
     }
 
@@ -114,25 +104,27 @@ fn apply<T>(rules: &[Rule<T>], target: &mut T) {
     rules.iter().for_each(|rule| _ = (rule.apply)(target));
 }
 
-fn read_remote(table: Table<'_>) -> Result<(Place, Vec<Rule<Connection>>), Error> {
-    let (place, mut read) = (table.place.clone(), Reader::<Connection>::new(table));
-    read.setting("url", |value| url(value).map(Some), |remote| &mut remote.url)?;
-    read.setting("namespace", text, |remote| &mut remote.settings.namespace)?;
-    read.setting("deadline", duration, |remote| &mut remote.settings.deadline)?;
-    read.setting("coherence_bound", duration, |remote| &mut remote.settings.bound)?;
-    let defaults = Connection { url: None, settings: Settings::default() };
-    Ok((place, read.finish(defaults, |remote| remote.settings.check())?))
-}
-
-fn read_pool((name, mut table): (&str, Table<'_>)) -> Result<(String, String), Error> {
+fn read_url(table: &mut Table<'_>) -> Url {
     let url = table.take("url", url)?;
-    table.finish()?;
-    let (url, _) = url.ok_or_else(|| table.place.error("a pool needs a `url`"))?;
-    Ok((name.into(), url))
+    url.map(|(url, _)| url)
+        .ok_or_else(|| table.place.error("the section needs a `url`; for no server, remove it"))
 }
 
-fn read_origin((name, table): (&str, Table<'_>)) -> Result<(String, Vec<Rule<Limits>>), Error> {
-    let mut read = Reader::<Limits>::new(table);
+fn read_remote(mut table: Table<'_>) -> Result<(Url, Vec<Rule<Settings>>), Error> {
+    let (url, mut read) = (read_url(&mut table), Reader::<Settings>::new(table));
+    read.setting("namespace", text, |remote| &mut remote.namespace)?;
+    read.setting("deadline", duration, |remote| &mut remote.deadline)?;
+    read.setting("coherence_bound", duration, |remote| &mut remote.bound)?;
+    Ok((url, read.finish(Settings::default(), Settings::check)?))
+}
+
+fn read_pool((name, mut table): (&str, Table<'_>)) -> Result<(String, Url), Error> {
+    let url = read_url(&mut table);
+    table.finish().map(|()| (name.into(), url))
+}
+
+fn read_origin((name, table): (&str, Table<'_>)) -> Result<(String, Origin), Error> {
+    let (place, mut read) = (table.place.clone(), Reader::<Limits>::new(table));
     read.setting("max_loads", count, |limits| &mut limits.max_loads)?;
     read.setting("max_wait", duration, |limits| &mut limits.max_wait)?;
     read.setting("max_queued", count, |limits| &mut limits.max_queued)?;
@@ -143,7 +135,7 @@ fn read_origin((name, table): (&str, Table<'_>)) -> Result<(String, Vec<Rule<Lim
     })?;
     read.setting("cool_down", duration, |limits| &mut limits.cool_down)?;
     read.setting("background_rate", count, |limits| &mut limits.background_rate)?;
-    Ok((name.into(), read.finish(Limits::default(), |limits| limits.check(name))?))
+    Ok((name.into(), (place, read.finish(Limits::default(), |limits| limits.check(name))?)))
 }
 
 /// It holds passwords.

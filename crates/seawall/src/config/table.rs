@@ -55,7 +55,7 @@ pub(super) fn plain(word: &str) -> String {
 }
 
 /// The one of `known` that `word` is most likely a slip for.
-pub(super) fn nearest<'k>(word: &str, known: impl IntoIterator<Item = &'k str>) -> Option<&'k str> {
+fn nearest<'k>(word: &str, known: impl IntoIterator<Item = &'k str>) -> Option<&'k str> {
     let word: String = plain(word).chars().take(200).collect();
     let score = |known: &'k str| {
         let known_plain = plain(known);
@@ -64,6 +64,18 @@ pub(super) fn nearest<'k>(word: &str, known: impl IntoIterator<Item = &'k str>) 
         (is_close || likeness > 0.88).then_some((likeness, known))
     };
     known.into_iter().filter_map(score).max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, known)| known)
+}
+
+/// Other programs may share the file, so a section that is not used here is no error.
+pub(super) fn warn_of_slip(kind: &str, name: &str, sections: &[(&str, &Place)]) {
+    let near = nearest(name, sections.iter().map(|(name, _)| *name));
+    if sections.iter().all(|(other, _)| *other != name)
+        && let Some((near, place)) = sections.iter().find(|(other, _)| Some(*other) == near)
+    {
+        tracing::warn!(
+            "{kind} {name:?} has no section; is [{kind}.{near}] at {place} meant for it?"
+        );
+    }
 }
 
 /// What to write in place of `word`.

@@ -14,6 +14,15 @@ type Parsed<T> = Result<T, String>;
 
 /// Replaces each `${NAME}` or `${NAME:-default}`. `fit` is told what comes before and after one.
 fn expand(template: &str, fit: impl Fn(&str, String, &str) -> String) -> Parsed<String> {
+    if template
+        .split('$')
+        .skip(1)
+        .any(|rest| rest.starts_with(|letter: char| letter.is_ascii_uppercase()))
+    {
+        return Err(
+            "has a `$NAME`; write `${NAME}` for a variable, or `%24` for a `$` in a URL".into()
+        );
+    }
     let (mut text, mut rest) = (String::new(), template);
     while let Some((before, variable)) = rest.split_once("${") {
         let is_name = |name: &str| {
@@ -25,7 +34,7 @@ fn expand(template: &str, fit: impl Fn(&str, String, &str) -> String) -> Parsed<
         let (name, default) = variable
             .split_once(":-")
             .map_or((variable, None), |(name, default)| (name, Some(default)));
-        if !is_name(name) {
+        if !is_name(name) || variable.contains("${") {
             return Err(malformed());
         }
         let value = match (env::var(name), default) {
@@ -104,7 +113,14 @@ pub(super) fn truth(value: &DeValue<'_>) -> Parsed<bool> {
 
 pub(super) fn bytes(value: &DeValue<'_>) -> Parsed<usize> {
     parse(value, "a size, such as \"64 MiB\"", |text| {
-        text.parse::<ByteSize>().ok()?.as_u64().try_into().ok()
+        let is_bare_fraction = text.contains('.') && !text.contains(char::is_alphabetic);
+        text.replace('_', "")
+            .parse::<ByteSize>()
+            .ok()
+            .filter(|_| !is_bare_fraction)?
+            .as_u64()
+            .try_into()
+            .ok()
     })
 }
 
@@ -118,8 +134,14 @@ pub(super) fn duration(value: &DeValue<'_>) -> Parsed<Duration> {
     }
     match &*text.to_lowercase() {
         "forever" => Ok(Duration::MAX),
+        "0" => Err(format!("takes {expected}")),
         text => humantime::parse_duration(text).map_err(|_| format!("takes {expected}")),
     }
+}
+
+/// A time, or `false` for none.
+pub(super) fn period(value: &DeValue<'_>) -> Parsed<Option<Duration>> {
+    if truth(value) == Ok(false) { Ok(None) } else { duration(value).map(Some) }
 }
 
 /// `[failures, loads]`.

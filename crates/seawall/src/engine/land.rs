@@ -74,7 +74,10 @@ impl<K: Key, V: Value> Engine<K, V> {
     ) -> (Answer<V>, bool) {
         self.local.values.batch(|values| {
             let (mut fence, flight) = lead.land();
-            let fill = fill(flight.tags);
+            let mut fill = fill(flight.tags);
+            if flight.is_overtaken {
+                fill.outdate();
+            }
             bequeath(self.tags(), fill.tags.as_ref(), || fill.trusted_until);
             // It also keeps a value that is not stored from being dropped under the fence.
             let mut answer = fill.answer(source);

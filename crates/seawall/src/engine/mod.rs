@@ -21,7 +21,7 @@ use crate::gate::{Gate, Waiter};
 use crate::load::{Load, bequeath};
 use crate::local::Local;
 use crate::origin::Guard;
-use crate::read::{Manner, Takes};
+use crate::read::{Manner, Takes, Waits};
 use crate::remote::Tier;
 use crate::tags::{TagSet, Tags};
 use crate::wall::Seawall;
@@ -129,7 +129,13 @@ impl<K: Key, V: Value> Engine<K, V> {
         round: &mut Round<'_>,
     ) -> (Arc<Load>, Option<TagSet>) {
         let load = round.load.get_or_insert_with(|| {
-            Load::new(self.tags(), Some(&self.origin), round.parent.cloned(), round.has_permit)
+            Load::new(
+                self.tags(),
+                Some(&self.origin),
+                round.parent.cloned(),
+                round.has_permit,
+                round.manner,
+            )
         });
         (load.clone(), declared.map(|names| self.tags().set(names, load.stamp)))
     }
@@ -179,6 +185,11 @@ impl<K: Key, V: Value> Engine<K, V> {
                 return Ok(None);
             }
         }
+        // The task that leads it may need the very thread that would wait.
+        if round.manner.waits == Waits::Blocking && flight.load.manner.waits != Waits::Blocking {
+            flight.void = true;
+            return Ok(None);
+        }
         let gate = flight.gate.get_or_insert_with(Gate::new);
         if Arc::strong_count(gate) > MOST_WAITERS {
             return Err(Error::Overloaded);
@@ -223,9 +234,10 @@ impl<K: Key, V: Value> Engine<K, V> {
         });
     }
 
-    /// Frees a key whose leader is neither finishing nor being dropped.
+    /// Frees a key whose leader is past its deadline, and is not being dropped.
     pub fn give_up<Q: Lookup<K> + ?Sized>(&self, key: &Q, waiter: &Waiter<V>) {
         if let Some(flight) = self.flights.lock(key).flight(key)
+            && !flight.load.manner.is_untimed
             && flight.gate.as_ref().is_some_and(|gate| Arc::ptr_eq(gate, &waiter.gate))
         {
             flight.void = true;

@@ -86,15 +86,20 @@ impl<K: Key, V: Value> Engine<K, V> {
         }
     }
 
-    /// Voids the key's flight, and leaves its value to be served as stale. Only for a cache with no
-    /// remote tier.
+    /// Leaves the key's value to be served as stale, and so too what its flight brings. Only for a
+    /// cache with no remote tier.
     pub fn outdate<Q: Lookup<K> + ?Sized>(&self, key: &Q) {
         self.local.values.batch(|values| {
             let mut fence = self.flights.lock(key);
-            fence.void(key);
-            match values.get(key) {
-                Some((stored, _)) => stored.outdate(),
-                None => self.local.remove(values, key),
+            match values.get(key).filter(|(stored, _)| stored.holds(&self.local.validity, false)) {
+                Some((stored, _)) => {
+                    stored.outdate();
+                    fence.flight(key).into_iter().for_each(|flight| flight.is_overtaken = true);
+                }
+                None => {
+                    fence.void(key);
+                    self.local.remove(values, key);
+                }
             }
         });
     }

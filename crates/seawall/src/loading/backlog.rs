@@ -169,6 +169,10 @@ impl<K: Key> Backlog<K> {
         }
     }
 
+    pub(super) fn holds(&self, key: &K) -> bool {
+        self.state.lock().places.contains_key(key)
+    }
+
     pub(super) fn len(&self) -> usize {
         self.state.lock().len()
     }

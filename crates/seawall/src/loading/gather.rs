@@ -10,6 +10,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::Duration;
 
 use foldhash::HashMap;
+use futures_util::future::join_all;
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, timeout};
@@ -17,7 +18,6 @@ use tokio::time::{Instant, timeout};
 use super::Shared;
 use crate::answer::{Answer, Source};
 use crate::cache::{Key, Value};
-use crate::engine::Step;
 use crate::entries::load_led;
 use crate::error::Error;
 use crate::read::{Manner, Want};
@@ -25,6 +25,8 @@ use crate::remote::Missed;
 
 /// A batch leaves once no key has joined it for this long.
 const QUIET: Duration = Duration::from_millis(1);
+/// A batch that fails is tried in this many parts, and further only if one of them succeeds.
+const PARTS: usize = 4;
 
 pub(super) struct Gatherer<K, V, E> {
     open: Mutex<Option<Open<K, V, E>>>,
@@ -38,9 +40,11 @@ type Open<K, V, E> = (mpsc::UnboundedSender<Miss<K, V, E>>, usize);
 struct Miss<K, V, E> {
     key: K,
     missed: Missed,
-    /// Dropping it leaves the key to its caller.
-    reply: oneshot::Sender<Result<Answer<V>, Error<E>>>,
+    reply: Reply<V, E>,
 }
+
+/// Dropping it leaves the key to its caller.
+type Reply<V, E> = oneshot::Sender<Result<Answer<V>, Error<E>>>;
 
 impl<K, V, E> Default for Gatherer<K, V, E> {
     fn default() -> Self {
@@ -112,37 +116,80 @@ impl<K: Key, V: Value, E: Send + Sync + 'static> Shared<K, V, E> {
         misses
     }
 
-    async fn load_together(self: &Arc<Self>, misses: Vec<Miss<K, V, E>>) {
-        let mut callers = HashMap::<K, (Missed, Vec<_>)>::default();
+    async fn load_together(&self, misses: Vec<Miss<K, V, E>>) {
+        let mut seats = HashMap::<K, Seat<K, V, E>>::default();
         for Miss { key, missed, reply } in misses.into_iter().filter(|miss| !miss.reply.is_closed())
         {
-            callers.entry(key).or_insert_with(|| (missed, Vec::new())).1.push(reply);
+            let seat = || Seat { key: key.clone(), missed, replies: Vec::new() };
+            seats.entry(key.clone()).or_insert_with(seat).replies.push(reply);
         }
-        let (keys, callers): (Vec<_>, Vec<_>) = callers.into_iter().unzip();
-        let (missed, replies): (Vec<_>, Vec<_>) = callers.into_iter().unzip();
-        let want = |(key, missed)| Want { missed, ..Want::new(key, None) };
-        let mut wants: Vec<_> = keys.iter().zip(missed).map(want).collect();
+        // The callers have nothing to do with each other, so one's bad key must not fail the rest.
+        let mut failed = Vec::from_iter(self.try_batch(seats.into_values().collect()).await);
+        let (mut may_split, mut origin_answers) = (true, false);
+        loop {
+            let mut parts = Vec::new();
+            for (mut seats, error) in failed {
+                if seats.len() == 1 || !may_split {
+                    seats.drain(..).for_each(|seat| seat.answer(Err(error.clone())));
+                }
+                let size = seats.len().div_ceil(PARTS);
+                while !seats.is_empty() {
+                    parts.push(self.try_batch(seats.split_off(seats.len().saturating_sub(size))));
+                }
+            }
+            if parts.is_empty() {
+                return;
+            }
+            let outcomes = join_all(parts).await;
+            origin_answers |= outcomes.iter().any(Option::is_none);
+            (failed, may_split) = (outcomes.into_iter().flatten().collect(), origin_answers);
+        }
+    }
 
+    /// Answers the seats. Those for which the loader failed it returns instead, with the error.
+    async fn try_batch(
+        &self,
+        mut seats: Vec<Seat<K, V, E>>,
+    ) -> Option<(Vec<Seat<K, V, E>>, Error<E>)> {
+        let keys: Vec<_> = seats.iter().map(|seat| seat.key.clone()).collect();
+        let mut wants = Vec::with_capacity(keys.len());
+        for (key, seat) in keys.iter().zip(&mut seats) {
+            wants.push(Want { missed: std::mem::take(&mut seat.missed), ..Want::new(key, None) });
+        }
         let (began, manner) = (self.engine.began(), Manner { skips_others: true, ..Self::MANNER });
         let read = self.engine.read(&mut wants, manner, |wants| load_led(wants, &mut &self.loader));
         let error = read.await.err();
 
-        for (mut want, replies) in wants.into_iter().zip(replies) {
-            // A flight that it joined may have ended meanwhile.
-            let error = match want.has_failed {
-                true => error.clone(),
-                false => self.engine.must_begin(&mut want, began).err(),
-            };
-            let mut outcome = match (want.step, error) {
-                (Step::Done(answer), _) => Ok(answer),
-                (_, Some(error)) => Err(error),
-                (_, None) => continue,
-            };
-            for reply in replies {
-                let _or_cancelled = reply.send(outcome.clone());
-                if let Ok(Answer { source: source @ Source::Origin, .. }) = &mut outcome {
-                    *source = Source::Flight;
-                }
+        let mut failed = Vec::new();
+        for (mut want, seat) in wants.into_iter().zip(seats) {
+            match &error {
+                Some(Error::Origin(_)) if want.has_failed => failed.push(seat),
+                Some(error) if want.has_failed => seat.answer(Err(error.clone())),
+                // A flight that it joined may have ended meanwhile.
+                _ => match (self.engine.must_begin(&mut want, began), want.answer()) {
+                    (_, Some(answer)) => seat.answer(Ok(answer)),
+                    (Err(error), None) => seat.answer(Err(error)),
+                    (Ok(_), None) => {}
+                },
+            }
+        }
+        error.filter(|_| !failed.is_empty()).map(|error| (failed, error))
+    }
+}
+
+/// A key of a batch, and its callers.
+struct Seat<K, V, E> {
+    key: K,
+    missed: Missed,
+    replies: Vec<Reply<V, E>>,
+}
+
+impl<K, V, E> Seat<K, V, E> {
+    fn answer(self, mut outcome: Result<Answer<V>, Error<E>>) {
+        for reply in self.replies {
+            let _or_cancelled = reply.send(outcome.clone());
+            if let Ok(Answer { source: source @ Source::Origin, .. }) = &mut outcome {
+                *source = Source::Flight;
             }
         }
     }

@@ -4,6 +4,7 @@ mod backlog;
 mod gather;
 mod hot_keys;
 mod loader;
+mod published;
 mod read;
 mod shared;
 mod upkeep;
@@ -66,7 +67,7 @@ pub struct Progress {
     pub warmed: u64,
     /// Keys that are queued or being loaded, apart from warm-ups.
     pub queued: usize,
-    /// Keys that found their queue full.
+    /// Keys that found their queue full, or no room among those that an active cache keeps current.
     pub dropped: u64,
     /// Whether the membership filter is built, and in no doubt.
     pub filtering: bool,
@@ -199,6 +200,7 @@ impl<K: Key, V: Value, E: Send + Sync + 'static> LoadingCache<K, V, E> {
 
     async fn refresh_keys(&self, keys: Vec<K>) -> Result<(), Error> {
         let Shared { engine, settings, changed, .. } = &**self.shared();
+        self.shared().publish(&keys);
         let change =
             changed.begin_change(&keys, settings.refresh_delay, settings.longest_refresh_delay());
         let all = Vec::from_iter(&keys);
@@ -238,7 +240,8 @@ impl<K: Key, V: Value, E: Send + Sync + 'static> LoadingCache<K, V, E> {
         keys: S,
     ) -> impl Future<Output = Result<u64, Error>> + use<K, V, E, S> {
         let (running, unready) = (self.running.clone(), self.cache.0.wall.readiness().hold());
-        let keys = keys.map(Listed::into_key);
+        let shared = running.shared.clone();
+        let keys = keys.map(move |key| key.into_key().inspect(|key| shared.publish([key])));
         async move {
             let _until_the_end = unready;
             running.shared.warm(keys).await
@@ -248,11 +251,12 @@ impl<K: Key, V: Value, E: Send + Sync + 'static> LoadingCache<K, V, E> {
     /// How the background work stands.
     pub fn progress(&self) -> Progress {
         let shared = self.shared();
-        let backlogs = [&shared.due, &shared.wanted, &*shared.changed];
+        let backlogs = [&shared.due, &shared.wanted, &shared.scheduled, &*shared.changed];
         Progress {
             warmed: shared.warmed.load(Relaxed),
             queued: backlogs.iter().map(|backlog| backlog.len()).sum(),
-            dropped: backlogs.iter().map(|backlog| backlog.counts().refused).sum(),
+            dropped: backlogs.iter().map(|backlog| backlog.counts().refused).sum::<u64>()
+                + shared.unpublished.load(Relaxed),
             filtering: shared.engine.filter.as_ref().is_some_and(|filter| filter.is_whole()),
             filtered: shared.filtered.load(Relaxed),
         }

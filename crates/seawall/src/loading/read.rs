@@ -34,6 +34,7 @@ impl<K: Key, V: Value, E: Send + Sync + 'static> Shared<K, V, E> {
         is_background: false,
         is_paced: false,
         is_untimed: false,
+        is_suspect: false,
     };
 
     /// Call it on each local hit.
@@ -55,7 +56,16 @@ impl<K: Key, V: Value, E: Send + Sync + 'static> Shared<K, V, E> {
         fence.tally().stale += u64::from(is_stale);
         if fence.flight(key).is_none() {
             drop(fence);
-            self.due.push([key.to_key()]);
+            self.queue_due(key.to_key());
+        }
+    }
+
+    /// An active value does not end, so its refresh can wait for the rate, and for its changes to settle.
+    fn queue_due(&self, key: K) {
+        match self.settings.is_active() {
+            false => self.due.push([key]),
+            true if self.changed.holds(&key) => {}
+            true => self.scheduled.push([key]),
         }
     }
 
@@ -66,7 +76,7 @@ impl<K: Key, V: Value, E: Send + Sync + 'static> Shared<K, V, E> {
         let key = want.key;
         let answer = want.answer()?;
         if answer.note == Note::Due {
-            self.due.push([key.to_key()]);
+            self.queue_due(key.to_key());
         }
         Some(answer)
     }

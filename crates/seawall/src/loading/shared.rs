@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
 
+use foldhash::HashSet;
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
@@ -24,6 +25,8 @@ use crate::error::Error;
 
 /// How long `shutdown` waits for the refresh queue.
 const LAST_CHANCE: Duration = Duration::from_secs(2);
+/// How long an active cache goes on with its queue after its last handle is dropped.
+const AFTERLIFE: Duration = Duration::from_secs(60);
 
 /// What a builder has been given that only a loading cache can use.
 pub(crate) struct Extras<K> {
@@ -40,14 +43,19 @@ pub(super) struct Shared<K, V, E> {
     pub key_lines: Option<KeyLines<K>>,
     pub batch_size: usize,
     pub gatherer: Gatherer<K, V, E>,
-    /// One for each [`Chore`], so that a flood of misses cannot crowd out a changed key.
+    /// Apart, so that a flood of misses cannot crowd out a changed key.
     pub due: Backlog<K>,
     pub wanted: Backlog<K>,
+    pub scheduled: Backlog<K>,
     pub changed: Arc<Backlog<K>>,
+    /// The keys that an active cache has warmed or refreshed, and a count of those with no room.
+    pub published: Mutex<HashSet<K>>,
+    pub unpublished: AtomicU64,
     /// How many calls of `refresh_tag` there have been, and how many have had their keys queued.
     pub tags_asked: watch::Sender<u64>,
     pub tags_queued: watch::Sender<u64>,
     pub may_save: AtomicBool,
+    has_saved: AtomicBool,
     pub warmed: AtomicU64,
     pub filtered: AtomicU64,
     pub last_error: Mutex<Option<Error<E>>>,
@@ -56,8 +64,8 @@ pub(super) struct Shared<K, V, E> {
 /// Ends the tasks when the last handle is dropped.
 pub(super) struct Running<K: Key, V: Value, E: Send + Sync + 'static> {
     pub shared: Arc<Shared<K, V, E>>,
-    has_shut_down: AtomicBool,
-    _tasks: JoinSet<()>,
+    tasks: JoinSet<()>,
+    runtime: Handle,
 }
 
 /// A loading cache as its instance sees it.
@@ -65,7 +73,7 @@ pub(crate) trait Loading: Send + Sync {
     /// A tag whose entries are to be reloaded has been invalidated.
     fn reload_tags(&self);
 
-    fn shutdown(&self) -> BoxFuture<'_, Result<(), Error>>;
+    fn shutdown(self: Arc<Self>) -> BoxFuture<'static, Result<(), Error>>;
 }
 
 impl<K: Key, V: Value, E: Send + Sync + 'static> Running<K, V, E> {
@@ -85,7 +93,11 @@ impl<K: Key, V: Value, E: Send + Sync + 'static> Running<K, V, E> {
             gatherer: Gatherer::default(),
             due: Backlog::new(settings.queue_capacity),
             wanted: Backlog::new(settings.queue_capacity),
+            scheduled: Backlog::new(settings.queue_capacity),
             changed,
+            published: Mutex::default(),
+            unpublished: 0.into(),
+            has_saved: false.into(),
             tags_asked: watch::Sender::new(0),
             tags_queued: watch::Sender::new(0),
             may_save: false.into(),
@@ -99,16 +111,16 @@ impl<K: Key, V: Value, E: Send + Sync + 'static> Running<K, V, E> {
         });
 
         let (mut tasks, _inside) = (JoinSet::new(), runtime.enter());
-        let [due, wanted, changed] = [(); 3].map(|()| shared.clone());
+        let [due, wanted, scheduled, changed] = [(); 4].map(|()| shared.clone());
         tasks.spawn(async move { due.work(&due.due, Chore::Due).await });
         tasks.spawn(async move { wanted.work(&wanted.wanted, Chore::Wanted).await });
+        tasks.spawn(async move { scheduled.work(&scheduled.scheduled, Chore::Wanted).await });
         tasks.spawn(async move { changed.work(&changed.changed, Chore::Changed).await });
         tasks.spawn(shared.clone().reload_tags());
         if let Some(period) = shared.settings.refresh_every {
             tasks.spawn(shared.clone().refresh_held(period));
-            if shared.lister.is_some() {
-                tasks.spawn(shared.clone().refresh_listed(period, wall.readiness().hold()));
-            }
+            let unready = shared.lister.as_ref().map(|_| wall.readiness().hold());
+            tasks.spawn(shared.clone().refresh_published(period, unready));
         }
         if let Some(period) = shared.settings.filter {
             tasks.spawn(shared.clone().rebuild_filter(period, wall.readiness().hold()));
@@ -117,9 +129,8 @@ impl<K: Key, V: Value, E: Send + Sync + 'static> Running<K, V, E> {
         if shared.settings.hot_keys.is_some() {
             tasks.spawn(shared.clone().restore(wall.readiness().hold()));
         }
-        let running = Arc::new(Self { shared, has_shut_down: false.into(), _tasks: tasks });
-        wall.add_loading(Arc::<Self>::downgrade(&running));
-        running
+        wall.add_loading(Arc::<Shared<K, V, E>>::downgrade(&shared));
+        Arc::new(Self { shared, tasks, runtime: runtime.clone() })
     }
 }
 
@@ -132,43 +143,45 @@ impl<K: Key, V: Value, E: Send + Sync + 'static> Shared<K, V, E> {
     }
 }
 
-impl<K: Key, V: Value, E: Send + Sync + 'static> Loading for Running<K, V, E> {
+impl<K: Key, V: Value, E: Send + Sync + 'static> Loading for Shared<K, V, E> {
     fn reload_tags(&self) {
-        self.shared.tags_asked.send_modify(|asked| *asked += 1);
+        self.tags_asked.send_modify(|asked| *asked += 1);
     }
 
-    fn shutdown(&self) -> BoxFuture<'_, Result<(), Error>> {
-        Box::pin(async {
-            let _either_way = timeout(LAST_CHANCE, self.shared.refreshed()).await;
-            let shared = self.shared.clone();
+    fn shutdown(self: Arc<Self>) -> BoxFuture<'static, Result<(), Error>> {
+        Box::pin(async move {
+            let is_refreshed = timeout(LAST_CHANCE, self.refreshed()).await.is_ok();
+            let shared = self.clone();
             let saved = tokio::task::spawn_blocking(move || shared.save_hot_keys()).await;
-            self.has_shut_down.store(true, Relaxed);
+            self.has_saved.store(true, Relaxed);
             // Any other cache's changed keys are invalid already, and the next read loads them.
-            match self.shared.changed.len() {
-                left @ 1.. if self.shared.settings.is_active() => Err(Error::Unloaded(left as u64)),
-                _ => saved.unwrap_or_else(|stopped| Err(Error::NotSaved(stopped.to_string()))),
+            if !is_refreshed && self.settings.is_active() {
+                return Err(Error::Unloaded(self.changed.len().max(1) as u64));
             }
+            saved.unwrap_or_else(|stopped| Err(Error::NotSaved(stopped.to_string())))
         })
     }
 }
 
-/// A server usually drops its handles before it calls `shutdown`, which then cannot reach the cache.
+/// A server usually drops its handles before it calls `shutdown`.
 impl<K: Key, V: Value, E: Send + Sync + 'static> Drop for Running<K, V, E> {
     fn drop(&mut self) {
-        let (shared, cache) = (&self.shared, &self.shared.engine.name);
-        if self.has_shut_down.load(Relaxed) {
-            return;
+        let shared = self.shared.clone();
+        if !shared.has_saved.swap(true, Relaxed)
+            && let Err(error) = shared.save_hot_keys()
+        {
+            tracing::warn!(cache = shared.engine.name, %error);
         }
-        if let Err(error) = shared.save_hot_keys() {
-            tracing::warn!(cache, %error);
+        if !shared.settings.is_active() {
+            return shared.engine.wall.remove_loading(&*shared);
         }
-        let left = shared.changed.len();
-        if left > 0 && shared.settings.is_active() {
-            tracing::warn!(
-                cache,
-                left,
-                "an active cache was dropped with changed keys still to load"
-            );
-        }
+        let tasks = std::mem::take(&mut self.tasks);
+        self.runtime.spawn(async move {
+            let _until_the_end = tasks;
+            if timeout(AFTERLIFE, shared.refreshed()).await.is_err() {
+                let (cache, left) = (&shared.engine.name, shared.changed.len());
+                tracing::warn!(cache, left, "a dropped cache gave up on its changed keys");
+            }
+        });
     }
 }

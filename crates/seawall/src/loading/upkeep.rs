@@ -1,11 +1,11 @@
-//! What a loading cache does unasked: the schedule, the filter, and the keys of `refresh_tag`.
+//! What a loading cache does unasked: the filter, and the keys of `refresh_tag`.
 
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use futures_util::{Stream, StreamExt, TryStreamExt, stream};
+use futures_util::{Stream, TryStreamExt, stream};
 use seawall_local::Sweep;
 use tokio::time::{Instant, sleep};
 
@@ -14,29 +14,30 @@ use super::loader::Lister;
 use crate::cache::{Key, Value};
 use crate::error::Error;
 use crate::filter::Filter;
-use crate::read::Manner;
 use crate::readiness::Unready;
 use crate::remote::format::names::STRIPES;
 
-/// How often the local tier is searched for due entries, in each period of a schedule.
-const SEARCHES: u32 = 10;
 /// A pass over a table or the origin is followed by a rest this many times as long.
-const REST_PER_WORK: u32 = 10;
+pub(super) const REST_PER_WORK: u32 = 10;
 /// How often a filter's journals are read when no read asks for them.
 const JOURNAL_POLL: Duration = Duration::from_millis(500);
 /// The soonest that a listing is repeated because it failed, or the filter is in doubt.
-const SHORTEST_REST: Duration = Duration::from_secs(1);
+pub(super) const SHORTEST_REST: Duration = Duration::from_secs(1);
 const MOST_LISTED: usize = 1_000_000_000;
 
 impl<K: Key, V: Value, E: Send + Sync + 'static> Shared<K, V, E> {
     /// Runs a pass over the local tier off the runtime's workers, and returns how long to rest.
-    async fn pass(self: &Arc<Self>, pass: impl FnOnce(&Self) + Send + 'static) -> Duration {
+    pub(super) async fn pass(
+        self: &Arc<Self>,
+        pass: impl FnOnce(&Self) + Send + 'static,
+    ) -> Duration {
         let (shared, began) = (self.clone(), Instant::now());
         let _or_a_listener_panicked = tokio::task::spawn_blocking(move || pass(&shared)).await;
         began.elapsed() * REST_PER_WORK
     }
 
     /// Has the reclaimer queue what `refresh_tag` has invalidated, without waiting for the sweeper.
+    /// An active cache must also find what the local tier did not hold.
     pub(super) async fn reload_tags(self: Arc<Self>) {
         let mut asked = self.tags_asked.subscribe();
         asked.mark_changed();
@@ -44,42 +45,12 @@ impl<K: Key, V: Value, E: Send + Sync + 'static> Shared<K, V, E> {
             let count = *asked.borrow_and_update();
             if count > 0 {
                 let rest = self.pass(|shared| shared.engine.local.reclaimer.sweep()).await;
+                while self.settings.is_active() && !self.republish().await {
+                    sleep(SHORTEST_REST).await;
+                }
                 self.tags_queued.send_replace(count);
                 sleep(rest).await;
             }
-        }
-    }
-
-    /// Refreshes the local tier's entries as they come due, read or not.
-    pub(super) async fn refresh_held(self: Arc<Self>, period: Duration) {
-        let mut rest = Duration::ZERO;
-        loop {
-            sleep(rest.max(period / SEARCHES)).await;
-            let search = |shared: &Self| {
-                shared.engine.local.values.for_each(|key, stored, age, _| {
-                    if !age.is_under(stored.due.get()) {
-                        shared.wanted.push([key.clone()]);
-                    }
-                });
-            };
-            rest = self.pass(search).await;
-        }
-    }
-
-    /// Loads, once a period, those of the origin's keys that are missing or due.
-    pub(super) async fn refresh_listed(self: Arc<Self>, period: Duration, unready: Unready) {
-        let Some(lister) = &self.lister else { return };
-        let mut unready = Some(unready);
-        loop {
-            let began = Instant::now();
-            let keys = self.pages(lister).map_ok(|page| stream::iter(page).map(Ok)).try_flatten();
-            let mut rest = period;
-            if let Err(Error::Unlisted(cause)) = self.warm(keys).await {
-                self.report_listing(cause);
-                rest = period.min(began.elapsed() * REST_PER_WORK + SHORTEST_REST);
-            }
-            unready.take();
-            sleep(rest.saturating_sub(began.elapsed())).await;
         }
     }
 
@@ -136,12 +107,12 @@ impl<K: Key, V: Value, E: Send + Sync + 'static> Shared<K, V, E> {
     }
 
     /// The origin's keys. Each page is one load under its guard.
-    fn pages<'s>(
+    pub(super) fn pages<'s>(
         &'s self,
         lister: &'s Lister<K>,
     ) -> impl Stream<Item = Result<Vec<K>, String>> + 's {
         stream::try_unfold(None, move |after: Option<K>| async move {
-            let page = self.engine.origin.guard(Manner::default(), lister(after.clone())).await;
+            let page = self.engine.origin.guard(lister(after.clone())).await;
             let page = page.map_err(|error| error.to_string())?;
             // A lister that ignores `after` has given everything the first time.
             let last = page.last().cloned().filter(|last| Some(last) != after.as_ref());

@@ -23,7 +23,7 @@ const MOST_FAILURES: u32 = 4;
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Chore {
     /// Reads are being served values that will soon end. It cannot wait behind a warm-up, so it is
-    /// not paced, and the next read asks again if it fails.
+    /// not paced. It is tried again only to find a bad key, since the next read will ask anyway.
     Due,
     /// A read or the schedule would like them, and will ask again.
     Wanted,
@@ -36,7 +36,7 @@ pub(super) enum Chore {
 struct Attempt<K> {
     left: Vec<K>,
     loaded: usize,
-    /// Whether the loader was called and did not succeed.
+    /// Whether the keys or the loader failed, and not just the guard or another instance.
     has_failed: bool,
     /// Whether it was only that the keys' turn at the rate had not come.
     was_early: bool,
@@ -63,14 +63,14 @@ impl<K: Key, V: Value, E: Send + Sync + 'static> Shared<K, V, E> {
         });
         let run = move |(keys, tries, _lane): (Vec<K>, Tries, _)| async move {
             let _held_throughout = _lane;
-            let attempt = self.attempt(&keys, chore).await;
+            let attempt = self.attempt(&keys, tries, chore).await;
             pace.inspect(|pace| pace.refund(keys.len().saturating_sub(attempt.loaded)));
             self.settle(backlog, keys.len(), attempt, tries, chore);
         };
         departures.for_each_concurrent(None, run).await;
     }
 
-    async fn attempt(&self, keys: &[K], chore: Chore) -> Attempt<K> {
+    async fn attempt(&self, keys: &[K], tries: Tries, chore: Chore) -> Attempt<K> {
         let (engine, is_due) = (&*self.engine, chore == Chore::Due);
         let must_share = chore == Chore::Changed && self.settings.is_active();
         if must_share && engine.remote.is_some() {
@@ -79,7 +79,12 @@ impl<K: Key, V: Value, E: Send + Sync + 'static> Shared<K, V, E> {
         }
         let manner = Manner {
             learns: true,
-            takes: if is_due { Takes::Settled } else { Takes::Fresh },
+            takes: match (is_due, tries.failed) {
+                (false, _) => Takes::Fresh,
+                (true, 0) => Takes::Settled,
+                (true, _) => Takes::Nothing,
+            },
+            is_suspect: tries.failed >= 2,
             skips_others: is_due,
             is_background: true,
             is_paced: !is_due,
@@ -98,6 +103,12 @@ impl<K: Key, V: Value, E: Send + Sync + 'static> Shared<K, V, E> {
         let outcome = AssertUnwindSafe(read).catch_unwind().await;
 
         let was_early = matches!(outcome, Ok(Ok(()))) && wants.iter().any(Want::is_led);
+        // These come of the keys themselves, and would come again.
+        let has_failed = calls.load(Relaxed) > 0
+            || matches!(
+                outcome,
+                Err(_) | Ok(Err(Error::Invalid(_) | Error::TooManyTags | Error::Cycle))
+            );
         if let Ok(Err(error)) = outcome {
             self.report(error);
         }
@@ -105,12 +116,13 @@ impl<K: Key, V: Value, E: Send + Sync + 'static> Shared<K, V, E> {
             Step::Done(answer) => match answer.note {
                 Note::Void if chore == Chore::Changed => false,
                 Note::Unshared if must_share => false,
+                _ if is_due => !has_failed,
                 _ => !answer.stale,
             },
             _ => false,
         };
         let left = wants.iter().filter(|want| !is_current(want)).map(|want| want.key.clone());
-        Attempt { left: left.collect(), loaded, has_failed: calls.load(Relaxed) > 0, was_early }
+        Attempt { left: left.collect(), loaded, has_failed, was_early }
     }
 
     fn settle(
@@ -125,7 +137,7 @@ impl<K: Key, V: Value, E: Send + Sync + 'static> Shared<K, V, E> {
         tries.all += u32::from(!was_early);
         tries.failed += u32::from(has_failed);
         let gives_up = match chore {
-            Chore::Due => true,
+            Chore::Due => !has_failed || tries.failed >= MOST_FAILURES - 1 || taken == 1,
             Chore::Wanted => tries.all >= MOST_FAILURES,
             Chore::Changed => false,
             Chore::Warming if self.engine.origin.is_healthy() => tries.failed >= MOST_FAILURES,

@@ -12,6 +12,8 @@ use crate::read::Waits;
 
 pub(super) struct Bulkhead {
     permits: CachePadded<Semaphore>,
+    /// For loads that block their threads. The tasks that hold the others may need those threads.
+    blocking_permits: Semaphore,
     places: Semaphore,
     max_loads: usize,
     max_queued: usize,
@@ -23,16 +25,22 @@ impl Bulkhead {
         let max_queued = limits.max_queued.min(Semaphore::MAX_PERMITS);
         Self {
             permits: CachePadded::new(Semaphore::new(max_loads)),
+            blocking_permits: Semaphore::new(max_loads),
             places: Semaphore::new(max_queued),
             max_loads,
             max_queued,
         }
     }
 
+    #[inline]
+    fn permits(&self, waits: Waits) -> &Semaphore {
+        if waits == Waits::Blocking { &self.blocking_permits } else { &self.permits }
+    }
+
     /// Succeeds only if nobody is queueing, since a freed permit goes to the head of the queue.
     #[inline]
-    pub fn try_enter(&self) -> Option<SemaphorePermit<'_>> {
-        self.permits.try_acquire().ok()
+    pub fn try_enter(&self, waits: Waits) -> Option<SemaphorePermit<'_>> {
+        self.permits(waits).try_acquire().ok()
     }
 
     /// Waits for a permit of the origin's or for `loan`, whichever is free first.
@@ -45,7 +53,7 @@ impl Bulkhead {
     ) -> Option<SemaphorePermit<'b>> {
         let _place = self.places.try_acquire().ok()?;
         let borrowed = pin!(if_any(loan.map(Semaphore::acquire)));
-        let own = pin!(self.permits.acquire());
+        let own = pin!(self.permits(waits).acquire());
         let left = pin!(if_any(leave.map(Notify::notified)));
         match waits.within(patience, select(select(borrowed, own), left)).await? {
             Either::Left((first, _)) => first.factor_first().0.ok(),
@@ -54,7 +62,10 @@ impl Bulkhead {
     }
 
     pub fn running(&self) -> usize {
-        self.max_loads - self.permits.available_permits()
+        [&self.permits, &self.blocking_permits]
+            .map(|permits| self.max_loads - permits.available_permits())
+            .iter()
+            .sum()
     }
 
     pub fn queued(&self) -> usize {

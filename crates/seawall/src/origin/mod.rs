@@ -24,7 +24,7 @@ use self::bulkhead::Bulkhead;
 use self::pace::Pace;
 use crate::error::Error;
 use crate::load::Load;
-use crate::read::Manner;
+use crate::read::{Manner, Waits};
 
 /// A source of truth, such as a database, and the limits on what its caches may ask of it; see
 /// [`Seawall::origin`](crate::Seawall::origin). Origins share nothing, so a slow one cannot starve
@@ -96,7 +96,7 @@ impl Turn<'_> {
 /// Leave to run one load.
 pub(crate) struct Pass<'g> {
     limits: &'g Limits,
-    is_untimed: bool,
+    manner: Manner,
     /// `None` for a nested load while the breaker is not closed. It is let through as part of its
     /// lender's attempt, since a probe could not succeed if the loads inside it were refused.
     attempt: Option<Attempt<'g>>,
@@ -127,37 +127,35 @@ impl Guard {
         needed: bool,
         leave: Option<&Notify>,
     ) -> Result<Pass<'g>, Error<E>> {
-        let lender = turn.lender;
-        let permit = match turn.permit.take().or_else(|| self.bulkhead.try_enter()) {
+        let (lender, Manner { waits, is_untimed, .. }) = (turn.lender, turn.manner);
+        // A thread that waited for the breaker could be the one that its probe needs.
+        let heeds_breaker = lender.is_none() && !(is_untimed && waits == Waits::Blocking);
+        let permit = match turn.permit.take().or_else(|| self.bulkhead.try_enter(waits)) {
             Some(permit) => permit,
-            None if lender.is_none() && self.breaker.refuses() => return Err(Error::BreakerOpen),
+            None if heeds_breaker && self.breaker.refuses() => return Err(Error::BreakerOpen),
             None if !needed => return Err(Error::Overloaded),
             None => {
                 let waited = turn.queueing_since.get_or_insert_with(Instant::now).elapsed();
                 let patience = self.limits.max_wait.saturating_sub(waited);
                 let loan = lender.map(|lender| &lender.loan);
-                Box::pin(self.bulkhead.queue(loan, turn.manner.waits, patience, leave))
+                Box::pin(self.bulkhead.queue(loan, waits, patience, leave))
                     .await
                     .ok_or(Error::Overloaded)?
             }
         };
-        let attempt = match lender {
-            None => Some(self.breaker.attempt().ok_or(Error::BreakerOpen)?),
-            Some(_) => self.breaker.attempt_if_closed(),
+        let attempt = match heeds_breaker {
+            true => Some(self.breaker.attempt().ok_or(Error::BreakerOpen)?),
+            false => self.breaker.attempt_if_closed(),
         };
-        Ok(Pass { limits: &self.limits, is_untimed: turn.manner.is_untimed, attempt, permit })
+        Ok(Pass { limits: &self.limits, manner: turn.manner, attempt, permit })
     }
 
-    /// Runs a query that belongs to no flight.
+    /// Runs a query of the background that belongs to no flight.
     pub async fn guard<T, E: 'static>(
         &self,
-        manner: Manner,
         query: impl Future<Output = Result<T, E>>,
     ) -> Result<T, Error<E>> {
-        let parent = Load::current();
-        let lender = parent.as_ref().and_then(|parent| parent.lender(self));
-        let pass = self.enter(&mut Turn { manner, lender, ..Turn::default() }, true, None).await?;
-        pass.run(query, || false).await
+        self.enter(&mut Turn::default(), true, None).await?.run(query, || false).await
     }
 }
 
@@ -178,7 +176,8 @@ impl<'g> Pass<'g> {
         let result = match poll_immediate(&mut loader).await {
             Some(result) => Ok(result),
             None => {
-                let deadline = if self.is_untimed { Duration::MAX } else { self.limits.deadline };
+                let deadline =
+                    if self.manner.is_untimed { Duration::MAX } else { self.limits.deadline };
                 tokio::time::timeout(deadline, loader).await
             }
         };
@@ -190,7 +189,7 @@ impl<'g> Pass<'g> {
             }
             Err(_) => (Err(Error::TimedOut), true),
         };
-        if let Some(attempt) = self.attempt {
+        if let Some(attempt) = self.attempt.filter(|_| !(failed && self.manner.is_suspect)) {
             attempt.finish(failed);
         }
         result

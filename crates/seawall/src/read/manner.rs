@@ -24,6 +24,8 @@ pub(crate) struct Manner {
     pub is_paced: bool,
     /// Whether the loader is spared the deadline, since it has no way to fail.
     pub is_untimed: bool,
+    /// Whether its keys have failed so often that another failure says nothing of the origin.
+    pub is_suspect: bool,
 }
 
 /// Which entries answer a read without a load.
@@ -35,13 +37,20 @@ pub(crate) enum Takes {
     Settled,
     /// None that is stale, even if a failed refresh has put the next one off.
     Fresh,
+    /// None at all, likewise.
+    Nothing,
 }
 
 impl Takes {
+    pub fn can_be_put_off(self) -> bool {
+        matches!(self, Self::Usable | Self::Settled)
+    }
+
     #[inline]
     pub fn judge(self, standing: Standing, is_stale: impl FnOnce() -> bool) -> Standing {
         match (self, standing) {
             (Self::Fresh, Standing::Settled) if is_stale() => Standing::Due,
+            (Self::Nothing, Standing::Settled) => Standing::Due,
             _ => standing,
         }
     }

@@ -127,7 +127,8 @@ impl Claims {
             }
             for (reply, claim) in space.remote.client.send(requests).await.into_iter().zip(renewed)
             {
-                if let Ok(Reply::Found(_)) = reply {
+                // In an active cache its fill may yet count, and finds that out for itself.
+                if matches!(reply, Ok(Reply::Found(_))) && !space.is_active {
                     claim.forget_lease(Hold::Lost);
                 }
             }
@@ -189,6 +190,7 @@ fn note_ended(
             claim.hold = Hold::Lost;
         }
         (Ok(Reply::Done), Err(fault)) => _ = claim.forget_lease(Hold::Failed(fault)),
+        (Ok(Reply::Found(Some(found))), _) if space.is_active && lease.outlive_change(&found) => {}
         (Ok(Reply::Found(_)), _) => _ = claim.forget_lease(Hold::Lost),
         (Err(fault @ Fault::Refused(_)), _) if lease.withhold() => claim.withheld = Some(fault),
         (Err(fault), _) => claim.hold = Hold::Failed(fault),

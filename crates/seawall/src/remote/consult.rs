@@ -153,7 +153,7 @@ impl<K: Key, V: Value> Engine<K, V> {
                 self.deliver(lead, Source::Remote, |_| (), |_| fill);
                 Step::Begin
             }
-            _ if lease.is_some() && lead.need == Need::Refresh => {
+            _ if lease.is_some() && lead.need == Need::Refresh && takes.can_be_put_off() => {
                 self.defer(lead);
                 Step::Begin
             }

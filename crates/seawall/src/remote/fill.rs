@@ -213,14 +213,15 @@ fn judge<K: Key, V: Value>(
     }
     match (claim.stored(), &claim.hold) {
         (Some(body), _) => {
+            if tier.space.is_active && body.ttl == 0 {
+                fill.outdate();
+            }
             tier.vouch(fill, &claim.address, Moment { time: checked, ..began }, Some(body.id))
         }
         (None, Hold::Failed(fault)) => {
             let inherited = fill.tags.as_ref().and_then(|tags| tags.inherited.as_ref());
             fill.trusted_until = inherited.map_or(u64::MAX, |list| list.trusted_until);
-            if !matches!(fault, Fault::Refused(_)) {
-                fill.note = Note::Unshared;
-            }
+            fill.note = Note::Unshared;
             // A server that is only full still delivers its notices.
             let covered =
                 began.covered && inherited.is_none() && matches!(fault, Fault::Refused(_));

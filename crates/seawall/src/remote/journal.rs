@@ -10,8 +10,10 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::future::join_all;
+use parking_lot::Mutex;
 use seawall_local::Lookup;
 use seawall_remote::{Fault, Key as RemoteKey, Pending, Put, Reply, Request};
+use tokio::time::sleep;
 
 use super::Remote;
 use super::format::journal::{Journal, Mark, unchanged};
@@ -24,7 +26,26 @@ use crate::error::Error;
 
 /// How long writers keep up a journal that nobody reads, in milliseconds.
 const LIFE: u64 = 3_600_000;
-const ATTEMPTS: usize = 16;
+const ATTEMPTS: usize = 64;
+const LONGEST_PAUSE: Duration = Duration::from_millis(5);
+
+/// Where an instance's writers take turns at one journal.
+#[derive(Default)]
+pub(super) struct Desk {
+    /// The marks that are not written yet, and how many times some have been handed in.
+    waiting: Mutex<(Vec<Mark>, u64)>,
+    /// How many of those have been dealt with, and whether that last worked.
+    done: tokio::sync::Mutex<(u64, bool)>,
+}
+
+impl Desk {
+    fn hand_in(&self, marks: Vec<Mark>) -> u64 {
+        let (waiting, count) = &mut *self.waiting.lock();
+        waiting.extend(marks);
+        *count += 1;
+        *count
+    }
+}
 
 /// The first half of an announcement: the look for journals, which travels with the write.
 pub(crate) struct Announcing<'r> {
@@ -61,22 +82,46 @@ impl Remote {
         Request::put(key.clone(), Put { value, ttl, only_if: unchanged(seen), notice: None })
     }
 
-    /// Adds `marks` to the journal, if `reply` shows one, or else deletes it. Returns whether that
-    /// worked.
-    async fn append(
+    /// Adds `marks` to the journal that `reply` shows, along with those of this instance's other
+    /// writers, who would otherwise fight over it. Returns whether that worked.
+    async fn append(&self, key: RemoteKey, marks: Vec<Mark>, reply: Result<Reply, Fault>) -> bool {
+        let Ok(reply) = reply else { return false };
+        let desk = self.appending.lock().entry(key.clone()).or_default().clone();
+        let place = desk.hand_in(marks);
+        let mut done = desk.done.lock().await;
+        if done.0 < place {
+            let (marks, last) = desk.waiting.lock().clone();
+            // A look counts only for writes that had committed before it.
+            let reply = match done.0 + 1 == last {
+                true => Ok(reply),
+                false => self.client.send([Request::get(key.clone())]).await.remove(0),
+            };
+            *done = (last, self.write_marks(key, &marks, reply).await);
+            // After a failure they stay, since one of their writers may next see another's success.
+            desk.waiting.lock().0.drain(..if done.1 { marks.len() } else { 0 });
+        }
+        done.1
+    }
+
+    /// If the marks cannot be added, it deletes the journal.
+    async fn write_marks(
         &self,
         key: RemoteKey,
-        marks: Vec<Mark>,
+        marks: &[Mark],
         mut reply: Result<Reply, Fault>,
     ) -> bool {
-        for _ in 0..ATTEMPTS {
+        for attempt in 0..ATTEMPTS {
             let Ok(Reply::Found(Some(seen))) = &reply else { break };
             let Some(mut journal) = Journal::parse(seen) else { return true };
-            if !journal.add(&marks) {
+            if !journal.add(marks) {
                 return true;
             }
             let write = self.write_journal(&key, &journal, Some(seen));
             reply = self.client.send([write]).await.remove(0);
+            // The nearest instance would otherwise win every time.
+            if attempt % 4 == 3 && matches!(reply, Ok(Reply::Found(Some(_)))) {
+                sleep(LONGEST_PAUSE.mul_f32(fastrand::f32())).await;
+            }
         }
         match reply {
             Ok(Reply::Done | Reply::Found(None)) => true,

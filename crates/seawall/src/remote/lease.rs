@@ -9,7 +9,7 @@ use seawall_remote::{Condition, Fault, Key, Put, Request};
 use tokio::time::sleep;
 
 use super::format::notice::Kind;
-use super::format::record::{self, Form, Head, Id, Token};
+use super::format::record::{self, Body, Form, Head, Id, Token};
 use super::space::Space;
 use super::versions::server_ttl;
 
@@ -38,6 +38,8 @@ pub(super) struct Lease {
     pub record: Record,
     /// The id for a stand-in, should the record's value have to be withheld.
     pub stand_in: Id,
+    /// The value that the key held when it was leased.
+    replaces: Option<Id>,
 }
 
 impl Record {
@@ -48,14 +50,21 @@ impl Record {
 
 impl Lease {
     pub fn new(space: &Arc<Space>, key: &Key, record: Record) -> Self {
-        let token = space.remote.token();
-        Self { space: Some(space.clone()), key: key.clone(), token, record, stand_in: token.id() }
+        let (token, replaces) = (space.remote.token(), record.head.body.map(|body| body.id));
+        Self {
+            space: Some(space.clone()),
+            key: key.clone(),
+            token,
+            record,
+            stand_in: token.id(),
+            replaces,
+        }
     }
 
     /// The right to write over a stand-in, which any number of instances can have at once. It needs
     /// no taking, renewing or releasing.
     pub fn shared(key: &Key, token: Token, record: Record) -> Self {
-        Self { space: None, key: key.clone(), token, record, stand_in: token.id() }
+        Self { space: None, key: key.clone(), token, record, stand_in: token.id(), replaces: None }
     }
 
     pub fn is_shared(&self) -> bool {
@@ -73,11 +82,25 @@ impl Lease {
         let is_stand_in = self.record.head.body.is_some_and(|body| body.form == Form::Withheld);
         let next = if self.is_shared() && is_stand_in { self.token } else { space.remote.token() };
         // Copies of an active value never expire, so its successor must displace them.
-        let is_successor = self.record.head.body.is_some_and(|body| body.id == self.token.id());
+        let is_successor = self.record.head.body.is_some_and(|body| Some(body.id) != self.replaces);
         let kind = if space.is_active && is_successor { Kind::Key } else { Kind::Released };
         let notice = space.remote.notice(kind, &self.key);
         self.record.head.lease = None;
         (space.write(&self.key, next, &self.record, self.token.stands(), Some(notice)), next)
+    }
+
+    /// For an active cache, when the key turns out to hold `found`. If that is still the value which
+    /// this replaces, only marked as changed, then this one is newer and may follow it, marked too.
+    /// Otherwise a key that changes faster than it loads would keep its first value.
+    pub fn outlive_change(&mut self, found: &[u8]) -> bool {
+        let is_marked = |old: Body| Some(old.id) == self.replaces && old.ttl == 0;
+        let is_marked = record::parse(found).and_then(|(head, _)| head.body).is_some_and(is_marked);
+        let own = self.record.head.body.as_mut().filter(|own| Some(own.id) != self.replaces);
+        let Some((own, token)) = own.zip(Token::of(found)).filter(|_| is_marked) else {
+            return false;
+        };
+        (own.due, own.ttl, self.token) = (0, 0, token);
+        true
     }
 
     /// Leaves a stand-in for the record's value. Returns false if it had no value to leave out.

@@ -30,8 +30,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
+use foldhash::HashMap;
+use parking_lot::Mutex;
 use seawall_local::Clock;
-use seawall_remote::{Client, Fault, NodeStatus, Partition, Store, Timing};
+use seawall_remote::{Client, Fault, Key, NodeStatus, Partition, Store, Timing};
 use tokio::runtime::Handle;
 
 pub(crate) use self::claims::Claims;
@@ -40,6 +42,7 @@ use self::format::names::Names;
 use self::format::notice::{Kind, Notice};
 use self::format::record::Token;
 pub(crate) use self::glance::Missed;
+use self::journal::Desk;
 pub(crate) use self::lease::DEAD_LEASE;
 pub(crate) use self::proof::Proof;
 use self::queue::Queue;
@@ -61,6 +64,8 @@ pub(crate) struct Remote {
     names: Arc<Names>,
     coherence: Arc<Coherence>,
     queue: Arc<Queue>,
+    /// By journal.
+    appending: Mutex<HashMap<Key, Arc<Desk>>>,
     deadline: Duration,
     runtime: Handle,
     /// Tokens count up from a random start, so no two anywhere are alike.
@@ -111,6 +116,7 @@ impl Remote {
             names,
             coherence,
             queue,
+            appending: Mutex::default(),
             deadline,
             runtime,
             first_token,

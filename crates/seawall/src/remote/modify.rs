@@ -56,11 +56,16 @@ impl<K: Key, V: Value> Engine<K, V> {
         let notice = Notice { sender: NOBODY, kind: Kind::Key, subject: &address.key }.to_bytes();
         let write = space.write(&address.key, token, &record, sight.unchanged(), Some(notice));
 
-        let reply = remote.client.send([write]).await.remove(0);
+        let (reply, invalidation) =
+            (remote.client.send([write]), vec![space.invalidation(&address.key)]);
+        let announcing = remote.announce(&invalidation);
+        let reply = reply.await.remove(0);
+        self.announce(key);
         self.invalidate(key);
         let is_done = reply.map_err(failure)? == Reply::Done;
         if is_done {
-            remote.queue.open(vec![space.invalidation(&address.key)]).confirm(vec![true]);
+            announcing.finish(&mut [true]).await;
+            remote.queue.open(invalidation).confirm(vec![true]);
         }
         Ok(is_done.then_some(value))
     }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::error::{Error, refuse};
+use crate::error::Error;
 
 const NAMESPACE: &str = "seawall";
 const LONGEST_NAMESPACE: usize = 48;
@@ -41,6 +41,7 @@ impl Settings {
                 "`coherence_bound` must be 10 ms or more; for none, use `remote_only`",
             ),
         ];
-        refuse("instance", namespace, &faults)
+        let fault = faults.iter().find(|(applies, _)| *applies);
+        fault.map_or(Ok(()), |(_, fault)| Err(Error::Config((*fault).into())))
     }
 }

@@ -96,7 +96,7 @@ impl<K: Key, V: Value> Tier<K, V> {
     ) -> Self {
         let prefix = remote.names.prefix(name);
         Self {
-            copying: Load::new(&remote.coherence.tags, None, None, true),
+            copying: Load::new(&remote.coherence.tags, None, None, true, Default::default()),
             space: Arc::new(Space::new(remote, prefix, freshness)),
             shape: Shape { version, codec: crc32fast::hash(coding.value.name().as_bytes()) },
             coding,

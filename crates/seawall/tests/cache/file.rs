@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use futures_util::FutureExt;
 use seawall::LoadingCache;
 
 use crate::world::*;
@@ -23,7 +24,8 @@ fn fault(error: Error) -> String {
 }
 
 fn refusal(text: &str) -> String {
-    fault(with_file(text, |path| Seawall::builder().file(path).unwrap_err()))
+    let open = |path: &Path| Seawall::from_file(path).now_or_never().expect("it does not connect");
+    fault(with_file(text, open).unwrap_err())
 }
 
 /// How many seconds a value lasts.
@@ -100,6 +102,11 @@ fn a_mistake_is_an_error_with_its_line_and_a_remedy() {
         ),
         ("[[cache]]", "line 1: `cache` is a section; write [cache.NAME]"),
         ("[cache.a]\nttl = '1s'\nTTL = '2s'", "line 3: [cache.a] has `ttl` twice; remove one"),
+        ("[cache.a]\nttl = 0", "line 2: `ttl` takes a time with its unit"),
+        ("[cache.a]\nmax_bytes = 100.000", "line 2: `max_bytes` takes a size"),
+        ("[cache.a]\nactive = false\nrefresh_every = '1m'", "line 2: `active` does not apply"),
+        ("[remote]\nnamespace = '$STAGE'", "line 2: `namespace` has a `$NAME`; write `${NAME}`"),
+        ("[remote]\nnamespace = '${A:-${B}}'", "line 2: `namespace` has a `${` that is not"),
         ("[cache.a]\nttl = 60", "line 2: `ttl` takes a time with its unit"),
         ("[cache.a]\nttl = '5M'", "line 2: `ttl` has the unit `M`, which is ambiguous"),
         ("[cache.a]\nttl = 5s", "line 2: this is not TOML"),
@@ -131,7 +138,7 @@ fn a_mistake_is_an_error_with_its_line_and_a_remedy() {
             "[remote]\nurl = '127.0.0.1'",
             "line 2: `url` cannot be used: the URL has no known scheme",
         ),
-        ("[remote]\ndeadline = '0s'", "line 2: instance \"seawall\": `deadline` must be over zero"),
+        ("[remote]\ndeadline = '0s'", "line 2: `deadline` must be over zero"),
         ("[pool.a]\nurl = 'redis://127.0.0.1'", "line 1: a pool needs a [remote] beside it"),
     ];
     for (text, expected) in cases {
@@ -187,7 +194,7 @@ async fn a_file_with_no_server_is_embedded_and_one_that_cannot_be_read_says_why(
 
 #[tokio::test(start_paused = true)]
 async fn a_setting_that_does_not_fit_is_skipped_in_a_pattern_and_refused_by_name() {
-    let settings = "ttl = '5s'\nmax_bytes = '1 MiB'\nfilter = '1m'";
+    let settings = "ttl = '5s'\ncapacity = 9\nmax_bytes = '1_000'\nfilter = '1m'";
     let loose = wall(&format!("[cache.'*']\n{settings}"));
     assert_eq!(life(loose.cache("plain")).await, 5);
     assert_eq!(life(loose.cache("published").active()).await, 1000);
@@ -246,4 +253,30 @@ fn no_mangling_of_a_file_panics() {
         }));
     }
     assert!((1..1000).contains(&accepted), "{accepted}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_test_can_use_the_real_file_with_no_server_and_no_secrets() {
+    let text = "remote.url = '${SEAWALL_NOT_SET}'\npool.big.url = '${SEAWALL_NOT_SET}'\ncache.rows = { tiers = 'remote', pool = 'big', ttl = '3s' }";
+    assert_eq!(life(wall(text).cache("rows")).await, 3);
+
+    let store = seawall::testing::MemoryStore::new();
+    let builder = with_file(text, |path| Seawall::builder().tokio_clock().file(path)).unwrap();
+    let wall = builder.connect_to(std::sync::Arc::new(store.clone())).await.unwrap();
+    wall.cache::<u32, u32>("rows").build().unwrap().set(&1, 1).await.unwrap();
+    assert!(store.contents().contains_key("seawall:rows:1"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_ttl_is_not_lost_to_a_broader_section_that_makes_caches_active() {
+    let text = "cache.'*'.refresh_every = '1m'\ncache.'page-*'.ttl = '30s'";
+    let refused = fault(wall(text).cache::<u32, u32>("page-top").build().unwrap_err());
+    assert!(
+        refused.starts_with("line 2") && refused.ends_with("add `active = false`"),
+        "{refused}"
+    );
+    assert_eq!(
+        life(wall(&format!("{text}\ncache.'page-*'.active = false")).cache("page-top")).await,
+        30
+    );
 }

@@ -124,3 +124,14 @@ fn a_cycle_in_a_function_that_cannot_fail_is_a_panic() {
     }
     round(&App::on(Seawall::local()), 0);
 }
+
+#[tokio::test]
+async fn it_never_waits_for_a_permit_or_a_load_of_a_task_that_needs_its_thread() {
+    let wall = Seawall::local();
+    wall.origin("rows").max_loads(1).build().unwrap();
+    let app = Numbers::on(wall);
+    let mut hung =
+        std::pin::pin!(app.cache.get_or_load(&1, std::future::pending::<Result<_, Down>>));
+    assert!(futures_util::poll!(&mut hung).is_pending());
+    assert_eq!((app.slow(2), app.slow(1)), (2, 1));
+}

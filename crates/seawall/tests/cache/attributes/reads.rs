@@ -249,10 +249,88 @@ async fn a_function_that_cannot_fail_shares_even_a_load_that_outlasts_the_deadli
     #[cached(cache = app.cache, skip(app))]
     async fn slow(app: &Numbers, id: u32) -> u32 {
         app.run();
-        sleep(32 * SECOND).await;
+        sleep(100 * SECOND).await;
         id
     }
     let app = App::new();
     assert_eq!(join_all([slow(&app, 1), slow(&app, 1)]).await, [1, 1]);
     assert_eq!((app.runs(), app.held(1)), (1, Some(1)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn every_string_among_tags_is_a_template() {
+    macro_rules! tagged {
+        ($($option:ident = $tags:expr;)+) => {$({
+            #[cached(cache = app.cache, skip(app), key = 1, $option = $tags)]
+            async fn row(app: &Numbers) -> u32 {
+                ID
+            }
+            let app = App::new();
+            row(&app).await;
+            app.wall.invalidate_tag("row:1").await.unwrap();
+            assert_eq!(app.held(1), None, "{}", stringify!($tags));
+        })+};
+    }
+    const ID: u32 = 1;
+    tagged! {
+        tags = "row:{ID}";
+        tags = ["all", "row:{ID}"];
+        tags = &["row:{ID}"];
+        tags = vec!["all", "row:{ID}"];
+        tags = Some("row:{ID}");
+        result_tags = |row| ["all", "row:{row}"];
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_function_with_result_tags_does_not_trust_an_entry_that_has_none() {
+    #[cached(cache = app.cache, skip(app), result_tags = |row| ["run:{row}"])]
+    async fn row(app: &Numbers, id: u32) -> u32 {
+        app.run()
+    }
+    let app = App::new();
+    app.cache.set(&1, 9).await.unwrap();
+    assert_eq!((row(&app, 1).await, row(&app, 1).await), (1, 1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_type_of_a_skipped_argument_does_not_make_another_function() {
+    #[cached(cache = app.cache, skip(app, first, second))]
+    async fn row<T: Copy>(app: &Numbers, id: u32, first: T, second: impl Copy) -> Reply<u32> {
+        let _ = (first, second);
+        Ok(app.run())
+    }
+    let app = App::new();
+    assert_eq!((row(&app, 1, (), ()).await, row(&app, 1, 'a', "b").await), (Ok(1), Ok(1)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_batch_that_repeats_an_id_or_changes_it_is_an_error() {
+    #[cached(cache = app.cache, skip(app, rows), batch = id in ids)]
+    async fn all(
+        app: &Numbers,
+        ids: &HashSet<u32>,
+        rows: &[(u32, u32)],
+    ) -> anyhow::Result<Vec<(u32, u32)>> {
+        assert!(ids.contains(&1));
+        Ok(rows.into())
+    }
+    let app = App::new();
+    for rows in [&[(1, 1), (1, 2)][..], &[(2, 1)]] {
+        let error = all(&app, &[1].into(), rows).await.unwrap_err();
+        assert!(error.to_string().contains("an id twice, or one that it was not given"));
+    }
+    assert_eq!(app.cache.stats().absent_entries, 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn callers_that_cannot_return_a_cached_absence_share_one_load() {
+    #[cached(cache = app.cache, skip(app))]
+    async fn row(app: &Numbers, id: u32) -> u32 {
+        sleep(LATENCY).await;
+        app.run()
+    }
+    let app = App::new();
+    app.cache.entry(&1).set(Loaded::absent()).await.unwrap();
+    assert_eq!(join_all((0..5).map(|_| row(&app, 1))).await, [1; 5]);
 }

@@ -120,3 +120,26 @@ async fn attributes_stack_over_a_body_that_consumes_its_arguments_and_returns_ea
     });
     assert_eq!(task.await.unwrap(), (Ok(1), vec![0, 3], Some(1)));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_body_keeps_its_coercions_and_its_future_stays_send() {
+    #[invalidates(cache = app.cache, keys = (0..2).map(|id| id + cell.get()))]
+    async fn boxed(
+        app: &Numbers,
+        cell: std::cell::Cell<u32>,
+    ) -> Reply<Box<dyn std::fmt::Debug + Send>> {
+        sleep(MS).await;
+        Ok(Box::new(cell.get()))
+    }
+    #[invalidates(cache = app.cache, key = 0)]
+    fn borrowed<'n>(app: &Numbers, name: &'n mut Box<str>) -> &'n mut str {
+        name
+    }
+    let app = tokio::spawn(async {
+        let app = filled().await;
+        boxed(&app, 1.into()).await.unwrap();
+        app
+    });
+    let app = app.await.unwrap();
+    assert_eq!((&*borrowed(&app, &mut "a".into()), left(&app)), ("a", vec![3]));
+}

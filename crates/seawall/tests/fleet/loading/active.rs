@@ -1,5 +1,7 @@
 //! Caches in which nothing expires.
 
+use futures_util::stream;
+
 use super::*;
 
 everywhere!(and [embedded]
@@ -173,4 +175,117 @@ async fn an_invalidation_still_takes_an_active_value_away() {
     rows.invalidate(&0).await.unwrap();
     bound_passes().await;
     assert_eq!(cached(&reader, [0]).await, [None]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_key_that_changes_faster_than_it_loads_still_moves_on() {
+    for fleet in [Fleet::embedded(), Fleet::channel(), Fleet::no_channel()] {
+        for latency in [30 * MS, 3 * SECOND] {
+            let table = Table::of(1);
+            let rows = table.cache_with(&fleet.wall().await, |cache| cache.active());
+            rows.set(&0, 1).await.unwrap();
+            table.state().latency = latency;
+            for version in 2..=1000 {
+                table.write([0], version);
+                rows.refresh(&0).await.unwrap();
+                sleep(20 * MS).await;
+            }
+            assert!(cached(&rows, [0]).await[0] > Some(500), "{latency:?}");
+            rows.refreshed().await;
+            assert_eq!(cached(&rows, [0]).await, [Some(1000)]);
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_schedule_keeps_warmed_keys_current_that_the_local_tier_has_lost() {
+    let (fleet, table) = (Fleet::channel(), Table::of(200));
+    let ((wall, network), reader) = (fleet.faulty_wall().await, reader(&fleet).await);
+    let publisher = table.cache_with(&wall, |cache| cache.refresh_every(10 * SECOND).capacity(50));
+    publisher.warm(stream::iter(0..200)).await.unwrap();
+    network.set(|faults| faults.down = true);
+    sleep(3 * SECOND).await;
+    network.heal();
+    table.write(0..200, 2);
+    sleep(10 * SECOND).await;
+    assert_eq!(cached(&reader, 0..200).await, [Some(2); 200]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_tag_refreshes_published_keys_that_the_local_tier_did_not_hold() {
+    let (fleet, table) = (Fleet::channel(), Table::of(200));
+    let (wall, reader) = (fleet.wall().await, reader(&fleet).await);
+    let publisher = table.cache_with(&wall, |cache| cache.active().capacity(20));
+    publisher.warm(stream::iter(0..200)).await.unwrap();
+    table.write(0..200, 2);
+    wall.refresh_tag("hundred:0").await.unwrap();
+    publisher.refreshed().await;
+    assert_eq!(cached(&reader, 0..200).await, [[Some(2); 100], [Some(1); 100]].concat());
+}
+
+#[tokio::test(start_paused = true)]
+async fn shutdown_finishes_the_queue_of_a_cache_that_has_been_dropped() {
+    let (fleet, table) = (Fleet::channel(), Table::of(1));
+    let wall = fleet.wall().await;
+    let publisher = table.cache_with(&wall, |cache| cache.active());
+    publisher.set(&0, 0).await.unwrap();
+    publisher.refresh(&0).await.unwrap();
+    drop(publisher);
+    wall.shutdown().await.unwrap();
+    assert_eq!(cached(&reader(&fleet).await, [0]).await, [Some(1)]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_refresh_is_published_once_a_full_server_has_room() {
+    let (fleet, table) = (Fleet::channel(), Table::of(1));
+    let (wall, network) = fleet.faulty_wall().await;
+    let publisher = table.cache_with(&wall, |cache| cache.active());
+    publisher.set(&0, 0).await.unwrap();
+    network.set(|faults| faults.full = true);
+    publisher.refresh(&0).await.unwrap();
+    sleep(5 * SECOND).await;
+    network.heal();
+    publisher.refreshed().await;
+    assert_eq!(cached(&reader(&fleet).await, [0]).await, [Some(1)]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn reads_of_changed_keys_do_not_take_the_origin_over_its_rate() {
+    let (table, wall, keys) = (Table::of(1000), paused_wall(), Vec::from_iter(0..1000));
+    wall.origin("rows").background_rate(500).build().unwrap();
+    let rows = table.cache_with(&wall, |cache| cache.active());
+    rows.entries(&keys).set([0; 1000]).await.unwrap();
+    for _ in 0..10 {
+        rows.refresh_all(&keys).await.unwrap();
+        rows.load_all(&keys).await.unwrap();
+        sleep(20 * MS).await;
+    }
+    rows.refreshed().await;
+    assert!(table.peak_rate() <= 500 && table.keys_loaded() == 1000, "{}", table.keys_loaded());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_flood_of_misses_does_not_starve_the_schedule() {
+    let (table, wall) = (Table::of(1), paused_wall());
+    wall.origin("rows").background_rate(100).build().unwrap();
+    let rows = table.cache_with(&wall, |cache| cache.refresh_every(5 * SECOND));
+    load(&rows, 0).await.unwrap();
+    for key in 1..20_000 {
+        rows.get_or_queue(&key).await.unwrap();
+    }
+    table.write([0], 2);
+    assert!(timed(follow(&rows, 2)).await.1 <= 5 * SECOND);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_schedule_waits_quietly_for_a_load_in_another_instance() {
+    let (fleet, table) = (Fleet::channel(), Table::of(1));
+    let (wall, network) = fleet.faulty_wall().await;
+    network.set(|faults| faults.delay = Some(MS..=MS));
+    let rows = table.cache_with(&wall, |cache| cache.refresh_every(SECOND));
+    load(&rows, 0).await.unwrap();
+    fleet.memory().evict(|key| key == "seawall:rows:0");
+    let _held = fleet.join().await.hold(Tagged::Not, 0).await;
+    sleep(5 * SECOND).await;
+    assert!(network.round_trips() < 200, "{}", network.round_trips());
 }

@@ -194,3 +194,45 @@ async fn a_journal_is_these_bytes() {
         (&1_u64.to_le_bytes()[..], &mark.to_le_bytes()[..])
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_instances_concurrent_writes_do_not_put_the_filter_in_doubt() {
+    let (fleet, table) = (Fleet::channel(), Table::of(100));
+    let (rows, writer) = (filtered(&table, &fleet.wall().await).await, fleet.join().await);
+    writer.network.set(|faults| faults.delay = Some(3 * MS..=5 * MS));
+    table.write(NEW..NEW + 2000, 1);
+    let write = |key| {
+        let writer = writer.clone();
+        tokio::spawn(async move { writer.cache.invalidate(&key).await.unwrap() })
+    };
+    assert!(timed(results((NEW..NEW + 2000).map(write).collect())).await.1 < 200 * MS);
+    assert_eq!(
+        rows.load_all(&Vec::from_iter(NEW..NEW + 2000)).await.unwrap().iter().flatten().count(),
+        2000
+    );
+    assert!(rows.progress().filtering);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_value_that_modify_has_made_is_not_hidden() {
+    let (fleet, table) = (Fleet::channel(), Table::of(1));
+    let rows = filtered(&table, &fleet.wall().await).await;
+    fleet.join().await.cache.modify(&NEW, |_| 5).await.unwrap();
+    assert_eq!(load(&rows, NEW).await, Ok(Some(5)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_writer_that_is_cut_off_from_one_node_hides_no_row_that_it_reports_as_applied() {
+    let (fleet, table) = (Fleet::three_nodes(), Table::of(1));
+    let (rows, writer) = (filtered(&table, &fleet.wall().await).await, fleet.join().await);
+    writer.network.set(|faults| (faults.down, faults.node) = (true, Some("memory-0".into())));
+    let mut applied = 0;
+    for key in NEW..NEW + 90 {
+        table.write([key], 1);
+        if writer.cache.invalidate(&key).await.is_ok() {
+            applied += 1;
+            assert_eq!(load(&rows, key).await, Ok(Some(1)));
+        }
+    }
+    assert!(applied > 50, "{applied}");
+}

@@ -5,6 +5,7 @@ use super::*;
 everywhere!(and [embedded]
     a_thousand_misses_share_few_queries,
     a_failed_batch_gives_each_caller_the_one_error,
+    one_callers_bad_key_fails_no_other,
     load_all_splits_its_misses_into_batches,
     a_read_that_does_not_wait_queues_its_miss,
     a_gathered_load_that_an_invalidation_overtakes_is_not_stored,
@@ -27,7 +28,17 @@ async fn a_failed_batch_gives_each_caller_the_one_error(fleet: Fleet) {
     table.state().latency = 200 * MS;
     let rows = table.cache(&fleet.wall().await);
     assert!(rush(&rows, (0..30).map(|nth| nth % 10)).await.iter().all(|read| *read == down()));
-    assert_eq!(table.keys_loaded(), 10);
+    assert!(table.queries() <= 5 && table.keys_loaded() <= 20, "{}", table.queries());
+}
+
+async fn one_callers_bad_key_fails_no_other(fleet: Fleet) {
+    let table = Table::of(100);
+    table.state().poisoned.extend([13, 77]);
+    let rows = table.cache(&fleet.wall().await);
+    let expected = Vec::from_iter(
+        (0..100).map(|key| if key == 13 || key == 77 { down() } else { Ok(Some(1)) }),
+    );
+    assert_eq!(rush(&rows, 0..100).await, expected);
 }
 
 async fn load_all_splits_its_misses_into_batches(fleet: Fleet) {
@@ -240,7 +251,21 @@ async fn dropping_the_last_handle_ends_the_tasks_and_frees_the_loader() {
     });
     sleep(3 * SECOND).await;
     drop(rows);
-    settle().await;
+    until(|| Arc::strong_count(&table.0) == 1).await;
     assert_eq!(tokio::runtime::Handle::current().metrics().num_alive_tasks(), 0);
-    assert_eq!(Arc::strong_count(&table.0), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_bad_key_does_not_keep_hot_keys_from_being_refreshed() {
+    for fleet in all_in_memory() {
+        let table = Table::of(100);
+        let rows = table.cache_with(&fleet.wall().await, |cache| cache.ttl(TTL));
+        rush(&rows, 0..100).await;
+        sleep(TTL * 9 / 10).await;
+        table.write(0..100, 2);
+        table.state().poisoned.insert(13);
+        rush(&rows, 0..100).await;
+        sleep(2 * SECOND).await;
+        assert_eq!(cached(&rows, 0..100).await.iter().filter(|row| **row == Some(2)).count(), 99);
+    }
 }

@@ -155,3 +155,15 @@ async fn background_loads_leave_most_of_the_bulkhead_to_callers() {
     assert_eq!(origin.stats().running, 2);
     assert_eq!(timed(load(&rows, 1999)).await.1, SECOND);
 }
+
+#[tokio::test(start_paused = true)]
+async fn keys_that_always_fail_do_not_keep_the_breaker_open() {
+    let table = Table::of(1000);
+    table.state().poisoned.extend(0..50);
+    let rows = table.cache(&paused_wall());
+    rows.refresh_all(&Vec::from_iter(0..50)).await.unwrap();
+    for key in 100..400 {
+        sleep(SECOND).await;
+        assert_eq!(load(&rows, key).await, Ok(Some(1)));
+    }
+}

@@ -193,3 +193,22 @@ async fn the_hottest_keys_come_first() {
     wall.shutdown().await.unwrap();
     assert_eq!(std::fs::read_to_string(&file).unwrap().lines().nth(1), Some("1234"));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_key_that_cannot_be_encoded_is_left_out_of_a_warm_up() {
+    #[derive(Clone, PartialEq, Eq, Hash)]
+    struct Id(u32);
+    impl serde::Serialize for Id {
+        fn serialize<S: serde::Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+            if self.0 == 13 {
+                Err(serde::ser::Error::custom("unlucky"))
+            } else {
+                self.0.serialize(to)
+            }
+        }
+    }
+    let loader = async |ids: Vec<Id>| Ok::<_, Down>(ids.into_iter().map(|id| (id, 1)));
+    let rows: LoadingCache<Id, u32, Down> =
+        Fleet::channel().wall().await.cache("rows").build_with(Batched(loader)).unwrap();
+    assert_eq!(rows.warm(stream::iter(0..100).map(Id)).await, Err(Error::Unloaded(1)));
+}
