@@ -2,13 +2,12 @@
 //! each type of key.
 
 use std::cell::Cell;
-use std::convert::Infallible;
 use std::sync::Arc;
 
 use cached::macros::{cached, concurrent_cached};
 use seawall::{Cache, LoadingCache, Seawall};
 
-use crate::contestants::{Player, TTL, block_on, load, read_through, seawall};
+use crate::contestants::{Player, TTL, block_on, get_or_load, load, read_through};
 use crate::workload::{Numbers, Requests, Row, Texts};
 
 pub trait Memoized<Form: ?Sized> {
@@ -62,41 +61,49 @@ impl From<seawall::Error<Failure>> for Failure {
     }
 }
 
-struct Service<R: Requests>(Cache<R::Key, Row>);
+/// Two tables with the same keys differ by more than an attribute costs, so for hits the ways of
+/// reading are given one.
+pub struct Service<R: Requests>(LoadingCache<R::Key, Row, Failure>);
+
+thread_local!(static LOADS: Cell<u64> = const { Cell::new(0) });
 
 impl<R: Requests> Service<R> {
+    pub fn new(capacity: usize) -> Arc<Self> {
+        let settings = Seawall::local().cache("rows").ttl(TTL).capacity(capacity);
+        let loader = async |_| {
+            LOADS.set(LOADS.get() + 1);
+            Ok::<_, Failure>(Row::new())
+        };
+        Arc::new(Self(block_on(async { settings.build_with(loader).unwrap() })))
+    }
+
     #[seawall::cached(cache = self.0, skip(loads))]
     async fn row(&self, key: &R::Form, loads: &mut u64) -> Result<Option<Arc<Row>>, Failure> {
         Ok(Some(Arc::new(load(loads))))
     }
 
-    #[seawall::cached(cache = self.0, skip(loads))]
+    #[seawall::cached(cache = self.0, skip(loads), shared)]
     fn row_now(&self, key: &R::Form, loads: &mut u64) -> Arc<Row> {
         Arc::new(load(loads))
     }
-}
 
-pub fn attribute<R: Requests>(capacity: usize) -> Player<R> {
-    let service = Service::<R>(seawall::<R>(&Seawall::local(), capacity));
-    read_through::<R>(async move |key, loads| {
-        service.row(key, loads).await.unwrap().unwrap().read()
-    })
-}
+    pub fn direct(self: Arc<Self>) -> Player<R> {
+        get_or_load::<R>(Cache::clone(&self.0))
+    }
 
-pub fn sync_attribute<R: Requests>(capacity: usize) -> Player<R> {
-    let service = Service::<R>(seawall::<R>(&Seawall::local(), capacity));
-    read_through::<R>(async move |key, loads| service.row_now(key, loads).read())
-}
+    pub fn attribute(self: Arc<Self>) -> Player<R> {
+        read_through::<R>(async move |key, loads| {
+            self.row(key, loads).await.unwrap().unwrap().read()
+        })
+    }
 
-pub fn loading<R: Requests>(capacity: usize) -> Player<R> {
-    thread_local!(static LOADS: Cell<u64> = const { Cell::new(0) });
-    let settings = Seawall::local().cache("rows").ttl(TTL).capacity(capacity);
-    let loader = async |_| {
-        LOADS.set(LOADS.get() + 1);
-        Ok::<_, Infallible>(Row::new())
-    };
-    let cache: LoadingCache<R::Key, Row> = block_on(async { settings.build_with(loader).unwrap() });
-    let play =
-        read_through::<R>(async move |key, _| cache.load(key).await.unwrap().unwrap().read());
-    Box::new(move |requests, range| play(requests, range) + LOADS.take())
+    pub fn sync_attribute(self: Arc<Self>) -> Player<R> {
+        read_through::<R>(async move |key, loads| self.row_now(key, loads).read())
+    }
+
+    pub fn loading(self: Arc<Self>) -> Player<R> {
+        let play =
+            read_through::<R>(async move |key, _| self.0.load(key).await.unwrap().unwrap().read());
+        Box::new(move |requests, range| play(requests, range) + LOADS.take())
+    }
 }

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use seawall::{Lookup, Seawall};
 
-use crate::attributes;
+use crate::attributes::{self, Service};
 use crate::workload::{Requests, Row};
 
 /// Long enough that nothing expires or is refreshed during a run.
@@ -24,6 +24,8 @@ pub enum Kind {
     Tagged,
     /// Tags elsewhere in the instance are being invalidated all the while.
     TaggedAmidInvalidations,
+    /// `get_or_load` on the cache that the next three read.
+    Direct,
     Attribute,
     SyncAttribute,
     Loading,
@@ -47,7 +49,7 @@ impl Kind {
             if cfg!(feature = "sharded-lock") { "quick_cache sharded-lock" } else { "quick_cache" };
         match self {
             Self::Peek => "`peek`".into(),
-            Self::GetOrLoad => "`get_or_load`".into(),
+            Self::GetOrLoad | Self::Direct => "`get_or_load`".into(),
             Self::Tagged => "with two tags".into(),
             Self::TaggedAmidInvalidations => "with two tags, amid tag invalidations".into(),
             Self::Attribute => "`#[seawall::cached]`".into(),
@@ -65,15 +67,20 @@ impl Kind {
         }
     }
 
-    pub fn build<R: Requests>(self, capacity: usize) -> Player<R> {
+    pub fn build<R: Requests>(
+        self,
+        capacity: usize,
+        service: impl FnOnce() -> Arc<Service<R>>,
+    ) -> Player<R> {
         match self {
             Self::Peek => peek(capacity),
-            Self::GetOrLoad => get_or_load(capacity),
+            Self::GetOrLoad => get_or_load(seawall::<R>(&Seawall::local(), capacity)),
             Self::Tagged => tagged(capacity, usize::MAX),
             Self::TaggedAmidInvalidations => tagged(capacity, 10_000),
-            Self::Attribute => attributes::attribute(capacity),
-            Self::SyncAttribute => attributes::sync_attribute(capacity),
-            Self::Loading => attributes::loading(capacity),
+            Self::Attribute => service().attribute(),
+            Self::Direct => service().direct(),
+            Self::SyncAttribute => service().sync_attribute(),
+            Self::Loading => service().loading(),
             Self::Cached => attributes::peer(),
             Self::ConcurrentCached => attributes::sharded_peer(),
             Self::LocalPeek => local::<R>(capacity, |cache, key| cache.peek(key, |row| row.read())),
@@ -139,7 +146,7 @@ pub fn load(loads: &mut u64) -> Row {
     Row::new()
 }
 
-pub fn seawall<R: Requests>(wall: &Seawall, capacity: usize) -> seawall::Cache<R::Key, Row> {
+fn seawall<R: Requests>(wall: &Seawall, capacity: usize) -> seawall::Cache<R::Key, Row> {
     wall.cache("rows").ttl(TTL).capacity(capacity).build().unwrap()
 }
 
@@ -151,8 +158,7 @@ fn peek<R: Requests>(capacity: usize) -> Player<R> {
     )
 }
 
-fn get_or_load<R: Requests>(capacity: usize) -> Player<R> {
-    let cache = seawall::<R>(&Seawall::local(), capacity);
+pub fn get_or_load<R: Requests>(cache: seawall::Cache<R::Key, Row>) -> Player<R> {
     read_through::<R>(async move |key, loads| {
         let loader = move || async move { Ok::<_, Infallible>(Some(load(loads))) };
         cache.get_or_load(key, loader).await.unwrap().unwrap().read()

@@ -1,5 +1,9 @@
 //! The timed parts: who races in which cells, and which ratios are reported.
 
+use std::cell::LazyCell;
+use std::sync::Arc;
+
+use crate::attributes::Service;
 use crate::contestants::Kind::{self, *};
 use crate::race::{Figure, ROUNDS, TURN, race};
 use crate::workload::{Numbers, Requests, Texts, every_rank, zipf_ranks};
@@ -46,9 +50,9 @@ pub fn hits(options: &Options) {
 
 pub fn attributes(options: &Options) {
     let ratios = [
-        (Attribute, GetOrLoad),
-        (SyncAttribute, GetOrLoad),
-        (Loading, GetOrLoad),
+        (Attribute, Direct),
+        (SyncAttribute, Direct),
+        (Loading, Direct),
         (Attribute, Cached),
         (Attribute, ConcurrentCached),
     ];
@@ -115,7 +119,10 @@ fn run<R: Requests>(kinds: &[Kind], options: &Options, keys: Keys) -> Vec<Cell> 
         let mut first = warm_up.len() + untimed;
         let requests = R::new(&[warm_up, zipf_ranks(distinct, untimed + timed)].concat());
 
-        let players: Vec<_> = kinds.iter().map(|kind| kind.build::<R>(capacity)).collect();
+        let common = LazyCell::new(|| Service::new(capacity));
+        let service =
+            || if keys == Keys::AllCached { Arc::clone(&common) } else { Service::new(capacity) };
+        let players: Vec<_> = kinds.iter().map(|kind| kind.build::<R>(capacity, service)).collect();
         players.iter().for_each(|player| _ = player(&requests, 0..first));
         for &threads in &options.threads {
             let figures = race(&players, &requests, first, threads);

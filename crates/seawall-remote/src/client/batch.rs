@@ -97,7 +97,7 @@ impl Batch {
 impl Drop for Batch {
     fn drop(&mut self) {
         if self.outcome.is_some() {
-            self.answer(Err(Fault::unavailable("the node is no longer in use")));
+            self.answer(Err(Fault::unavailable("the node is down, or no longer in use")));
         }
     }
 }

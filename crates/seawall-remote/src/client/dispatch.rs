@@ -38,7 +38,8 @@ pub(super) struct Dispatcher(pub Arc<Node>);
 impl Dispatcher {
     pub async fn run(self, deadline: Duration) {
         let node = &*self.0;
-        let (mut flying, mut landed) = (FuturesUnordered::new(), VecDeque::new());
+        let mut flying = FuturesUnordered::new();
+        let mut landed = VecDeque::<(Batch, Answers)>::new();
         let (mut unanswered, mut deletes, mut yields) = (0, 0, 0);
         poll_fn(|context| {
             let mut queue = node.queue.lock();
@@ -64,8 +65,17 @@ impl Dispatcher {
             queue.dispatcher = Some(context.waker().clone());
             let is_held_back = !gathers && !queue.batches.is_empty();
             drop(queue);
-            while let Poll::Ready(Some(delivered)) = flying.poll_next_unpin(context) {
-                landed.push_back(delivered);
+            while let Poll::Ready(Some((batch, replies))) = flying.poll_next_unpin(context) {
+                let is_silent = replies.is_none();
+                let silent = || Err(silence(&node.name, deadline));
+                landed.push_back((batch, replies.unwrap_or_else(silent)));
+                // The later batches would each wait out a deadline of their own, in vain.
+                if is_silent {
+                    node.set(Link::Down(silence(&node.name, deadline)));
+                    flying.clear();
+                    unanswered = landed.iter().map(|(batch, _)| batch.requests.len()).sum();
+                    deletes = landed.iter().map(|(batch, _)| batch.deletes).sum();
+                }
             }
             // One batch's callers at a time, so that their next requests keep the server busy while
             // the others take their replies. All at once, the two sides would only take turns.
@@ -102,18 +112,14 @@ impl Drop for Dispatcher {
 
 type Answers = Result<Vec<Result<Reply, Fault>>, Fault>;
 
-async fn deliver(node: &Node, batch: Batch, deadline: Duration) -> (Batch, Answers) {
+/// `None` if the node did not answer in time.
+async fn deliver(node: &Node, batch: Batch, deadline: Duration) -> (Batch, Option<Answers>) {
     let due = Instant::now() + deadline;
     let mut replies = exchange(node, &batch.requests, due).await;
     // The usual cause is a connection that the server closed while it was idle.
     if matches!(replies, Some(Err(_))) && batch.requests.iter().all(can_repeat) {
         replies = exchange(node, &batch.requests, due).await;
     }
-    let replies = replies.unwrap_or_else(|| {
-        let fault = silence(&node.name, deadline);
-        node.set(Link::Down(fault.clone()));
-        Err(fault)
-    });
     (batch, replies)
 }
 
@@ -126,7 +132,6 @@ fn can_repeat(request: &Request) -> bool {
     !matches!(&request.action, Action::Put(put) if put.only_if != Condition::Always)
 }
 
-/// `None` if the node did not answer in time.
 async fn exchange(node: &Node, requests: &[Request], due: Instant) -> Option<Answers> {
     let connection = match timeout_at(due, node.connection()).await.ok()? {
         Ok(connection) => connection,

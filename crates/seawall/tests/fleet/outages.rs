@@ -273,3 +273,15 @@ async fn a_lease_from_before_an_outage_holds_nobody_up_after_it() {
     assert_eq!(timed(b.read(1)).await, (Ok(Some(1)), LATENCY));
     assert_eq!(fleet.witness().await.cached(1).await, Some(1));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_read_that_is_waiting_when_the_breaker_opens_goes_on_at_once() {
+    let a = Fleet::channel().join().await;
+    a.network.set(|faults| faults.frozen = true);
+    let later = async {
+        sleep(DEADLINE - 10 * MS).await;
+        timed(a.cached(2)).await.1
+    };
+    let (_, waited) = tokio::join!(a.cached(1), later);
+    assert!(waited <= 12 * MS, "{waited:?}");
+}
