@@ -87,8 +87,12 @@ fn model(preemptions: usize, test: impl Fn(Rig) + Send + Sync + 'static) {
     let mut model = loom::model::Builder::new();
     (model.preemption_bound, model.max_branches) = (Some(preemptions), 100_000);
     model.check(move || {
-        let wall =
-            Seawall::new(Some(Clock::custom(|| Duration::ZERO)), Arc::new(Tags::new()), None);
+        let wall = Seawall::new(
+            Some(Clock::custom(|| Duration::ZERO)),
+            Arc::new(Tags::new()),
+            None,
+            Default::default(),
+        );
         let cache = wall.cache("rows").build().unwrap();
         test(Rig { wall, cache, row: Arc::new(AtomicU32::new(1)), loads: Arc::default() });
     });
@@ -142,7 +146,7 @@ fn a_sweep_does_not_vouch_for_an_entry_being_invalidated() {
             rig.read(Reader::DeclaresTag);
             rig.wall.tags().invalidate("another");
             let sweeper =
-                rig.spawn(|rig| seawall_local::Sweep::sweep(&*rig.cache.0.local._reclaimer));
+                rig.spawn(|rig| seawall_local::Sweep::sweep(&*rig.cache.0.local.reclaimer));
             invalidate(&rig);
             assert_eq!(rig.cache.peek(&0, |row| *row), None);
             sweeper.join().unwrap();
