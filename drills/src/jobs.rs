@@ -10,7 +10,7 @@ use anyhow::Result;
 use futures_util::future::try_join_all;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
-use seawall::{Batched, LoadingCache};
+use seawall::{Batched, Error, LoadingCache};
 use serde::{Deserialize, Serialize};
 use tokio::task::spawn;
 use tokio::time::{interval, sleep};
@@ -48,7 +48,7 @@ pub enum Task {
     Refresh {
         times: usize,
     },
-    /// Counts the keys that the remote tier lacks at this version.
+    /// Counts the keys that the remote tier lacks, and those that it has at another version.
     Check,
     /// Reads so many absent ids behind a filter, and then every key.
     Flood {
@@ -63,6 +63,7 @@ pub struct Done {
     pub queries: Vec<(Moment, usize)>,
     pub absent_loaded: usize,
     pub wrong: usize,
+    pub missing: usize,
     pub reads: usize,
     /// Reads that took half as long as a load, or longer.
     pub waited: usize,
@@ -115,13 +116,18 @@ impl Job {
             Task::Hot { ttl, ttls } => hot(&rows, ttl * ttls, &done).await?,
             Task::Refresh { times } => {
                 for _ in 0..times {
-                    rows.refresh_all(&all).await?;
+                    match rows.refresh_all(&all).await {
+                        Ok(()) | Err(Error::Queued) => {}
+                        Err(other) => return Err(other.into()),
+                    }
                 }
                 rows.refreshed().await;
                 0
             }
             Task::Check => {
-                rows.entries(&all).get().await?.iter().filter(|row| is_wrong(row)).count()
+                let held = rows.entries(&all).get().await?;
+                done.lock().missing = held.iter().filter(|row| row.is_none()).count();
+                held.iter().filter(|row| row.is_some() && is_wrong(row)).count()
             }
             Task::Flood { absent } => {
                 let found = count_found(&rows, ABSENT.start..ABSENT.start + absent as Key).await?;

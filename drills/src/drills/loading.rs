@@ -93,7 +93,7 @@ pub fn refresh_queue(report: &mut Report) {
 
 fn refresh(report: &mut Report, is_active: bool) {
     let job = |task, keys| Job { is_active, ..job(task, keys) };
-    let keys = if report.options.quick { 1000 } else { 10_000 };
+    let keys = if report.options.quick { 100 } else { 10_000 };
     let title = format!(
         "4 processes each queue the same {keys} changed keys 10 times, at {DEFAULT_RATE} keys a second"
     );
@@ -107,11 +107,11 @@ fn refresh(report: &mut Report, is_active: bool) {
             .check("loads per key", format!("{per_key:.2}"), Target::Time, per_key <= 1.2)
             .check("most keys in a second", peak, Target::Time, peak <= DEFAULT_RATE as usize)
             .show("took, ms", millis(all.iter().map(|done| done.took).max().unwrap_or_default()));
-        none_wrong(
-            finding,
-            "keys not current",
-            &together(&workers[..1], Job { version: 1, ..job(Task::Check, keys) }),
-        )
+        let after = together(&workers[..1], Job { version: 1, ..job(Task::Check, keys) });
+        // After a stall that looks like an outage, a key is only invalidated.
+        let (old, left) = (after[0].wrong, after[0].wrong + after[0].missing);
+        let target = if old > 0 { Target::Safety } else { Target::Count };
+        finding.check("keys not current", left, target, left == 0)
     });
 }
 

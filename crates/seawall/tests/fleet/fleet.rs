@@ -131,6 +131,10 @@ impl Fleet {
         Self { is_proxied: true, ..Self::at(proxy.url(), (proxy, servers)) }
     }
 
+    pub fn is_in_memory(&self) -> bool {
+        self.memory.is_some()
+    }
+
     pub fn memory(&self) -> &MemoryStore {
         self.memory.as_ref().expect("a store in memory")
     }

@@ -27,7 +27,7 @@ async fn a_changed_key_is_invalid_at_once_and_loaded_with_no_read(fleet: Fleet) 
 
 async fn a_change_during_a_refresh_causes_another(fleet: Fleet) {
     let table = Table::of(1);
-    table.state().latency = 200 * MS;
+    table.state().latency = 500 * MS;
     let rows = table.cache(&fleet.wall().await);
     rows.refresh(&0).await.unwrap();
     table.asked(1).await;
