@@ -108,7 +108,7 @@ impl<K: Key, V: Value> Cache<K, V> {
         Box::pin(async move {
             let mut want = Want::new(key, None);
             self.0.glance(tier, &mut want, Accept::Fresh).await?;
-            if !want.is_done() {
+            if !want.is_done() && self.0.local.freshness.is_active {
                 Box::pin(self.0.outwait_sets(tier, std::slice::from_mut(&mut want), Accept::Fresh))
                     .await?;
             }

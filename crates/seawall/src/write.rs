@@ -72,12 +72,6 @@ impl<K: Key, V: Value> Engine<K, V> {
         }
     }
 
-    /// Invalidates the key without waiting: the remote tier's part is left to the queue.
-    pub fn invalidate_soon<Q: Lookup<K> + ?Sized>(&self, key: &Q) {
-        let _owed_when_dropped = self.notify::<Q, ()>(&[key]);
-        self.invalidate(key);
-    }
-
     /// For an active cache: voids the keys' loads, and marks their values to be replaced.
     pub async fn outdate_all<Q: Lookup<K> + ?Sized>(&self, keys: &[&Q]) -> Result<(), Error> {
         let Some(notified) = self.notify(keys)? else {
@@ -301,6 +295,7 @@ struct Undo<'e, K: Key, V: Value, Q: Lookup<K> + ?Sized>(&'e Engine<K, V>, &'e Q
 
 impl<K: Key, V: Value, Q: Lookup<K> + ?Sized> Drop for Undo<'_, K, V, Q> {
     fn drop(&mut self) {
-        self.0.invalidate_soon(self.1);
+        let _owed_when_dropped = self.0.notify::<Q, ()>(&[self.1]);
+        self.0.invalidate(self.1);
     }
 }

@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use seawall::{Cache, cached};
 
-static ROWS: LazyLock<Cache<u32, u32>> = LazyLock::new(|| unimplemented!());
+static ROWS: LazyLock<Cache<u32, u32>> = LazyLock::new(|| seawall::Seawall::local().cache("rows").build().unwrap());
 
 struct News {
     rows: Cache<u32, u32>,

@@ -8,6 +8,7 @@ use bytes::{Buf, BufMut, Bytes};
 use seawall_remote::Condition;
 
 use super::names::STRIPES;
+use super::record::starts_as;
 
 /// A reader that falls further behind than this has to list the origin's keys again.
 const KEPT: usize = 512;
@@ -56,8 +57,9 @@ impl Journal {
     /// Adds those that it does not hold yet, and returns whether there were any.
     pub fn add(&mut self, marks: &[Mark]) -> bool {
         let held: foldhash::HashSet<_> = self.marks.iter().copied().collect();
+        let before = self.marks.len();
         self.marks.extend(marks.iter().filter(|mark| !held.contains(mark)));
-        let added = marks.iter().filter(|mark| !held.contains(mark)).count();
+        let added = self.marks.len() - before;
         self.count = self.count.wrapping_add(added as u64);
         self.marks.drain(..self.marks.len().saturating_sub(KEPT));
         added > 0
@@ -66,5 +68,5 @@ impl Journal {
 
 /// That the key still holds `found`, be it a journal, some other bytes or nothing.
 pub fn unchanged(found: Option<&Bytes>) -> Condition {
-    found.map_or(Condition::Missing, |raw| Condition::StartsWith(raw.slice(..raw.len().min(HEAD))))
+    starts_as(found, HEAD)
 }

@@ -103,9 +103,12 @@ impl Token {
 
 /// That the key still holds `found`, be it a record, some other bytes or nothing.
 pub fn unchanged(found: Option<&Bytes>) -> Condition {
-    found.map_or(Condition::Missing, |raw| {
-        Condition::StartsWith(raw.slice(..raw.len().min(IDENTITY)))
-    })
+    starts_as(found, IDENTITY)
+}
+
+/// That the key still holds nothing, or still starts with so many bytes of `found`.
+pub(super) fn starts_as(found: Option<&Bytes>, bytes: usize) -> Condition {
+    found.map_or(Condition::Missing, |raw| Condition::StartsWith(raw.slice(..raw.len().min(bytes))))
 }
 
 pub fn write(token: Token, head: &Head, payload: &[u8]) -> Bytes {
