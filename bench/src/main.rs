@@ -4,6 +4,7 @@ mod attributes;
 mod contestants;
 mod hit_ratio;
 mod memory;
+mod proxy;
 mod race;
 mod remote;
 mod speed;
@@ -35,6 +36,8 @@ enum Part {
     Batches(remote::Options),
     /// Invalidating a tag on few entries and on many
     Tags(remote::tags::Options),
+    /// `seawall proxy` beside twemproxy
+    Proxy(proxy::Options),
     /// One measurement of `memory`, which needs a process to itself
     #[command(hide = true)]
     Resident { subject: memory::Subject, keys: u64 },
@@ -52,6 +55,7 @@ fn main() -> anyhow::Result<()> {
         Part::MemcachedHits(options) => remote::compare(&remote::MEMCACHED_HITS, &options)?,
         Part::Batches(options) => remote::compare(&remote::BATCHES, &options)?,
         Part::Tags(options) => remote::tags::compare(&options)?,
+        Part::Proxy(options) => proxy::compare(&options)?,
         Part::Resident { subject, keys } => memory::measure(subject, keys),
     }
     Ok(())

@@ -21,17 +21,49 @@ pub enum Backend {
     Memcached,
     TwemproxyRedis,
     TwemproxyMemcached,
+    /// Three Redis servers
+    Ring,
+    /// A ring of two Redis servers, and a third alone
+    Mirror,
+    /// From two memcached servers to three, while it fills
+    Migration,
+}
+
+/// The text of a `seawall.toml`, which can stand where a URL does.
+pub fn ring(urls: &[String]) -> String {
+    format!("[remote]\nservers = {urls:?}")
+}
+
+fn pair(keys: &str, a: &[String], b: &[String]) -> String {
+    format!("[remote]\n{keys}\n[pool.a]\nservers = {a:?}\n[pool.b]\nservers = {b:?}")
+}
+
+pub fn mirror(first: &[String], second: &[String]) -> String {
+    pair("mirror = ['a', 'b']", first, second)
+}
+
+pub fn migration(old: &[String], new: &[String], stage: &str) -> String {
+    pair(&format!("migrate_from = 'a'\nmigrate_to = 'b'\nstage = '{stage}'"), old, new)
 }
 
 impl Backend {
     /// Whether instances hear from each other, rather than poll.
     fn has_channel(self) -> bool {
-        matches!(self, Self::Redis | Self::Sentinel | Self::Cluster)
+        matches!(self, Self::Redis | Self::Sentinel | Self::Cluster | Self::Ring | Self::Mirror)
     }
 
     /// What a miss may add to the origin's time while the server is well.
     pub fn allowance(self) -> Duration {
         ms(if self.has_channel() { 15 } else { 30 })
+    }
+
+    /// The file for three servers of a pool of several.
+    pub fn file(self, urls: &[String; 3]) -> String {
+        match self {
+            Self::Mirror => mirror(&urls[1..], &urls[..1]),
+            Self::Migration => migration(&urls[..2], urls, "fill"),
+            _ => ring(urls),
+        }
     }
 
     /// Returns the URL, and the servers to keep for as long as it is used.
@@ -45,6 +77,12 @@ impl Backend {
             Self::Sentinel => keep(Sentinel::start(), Sentinel::url),
             Self::Cluster => keep(Cluster::start(), Cluster::url),
             Self::Memcached => keep(Memcached::start(), Memcached::url),
+            Self::Ring | Self::Mirror => keep([(); 3].map(|()| Redis::start()), |all| {
+                self.file(&all.each_ref().map(Redis::url))
+            }),
+            Self::Migration => keep([(); 3].map(|()| Memcached::start()), |all| {
+                self.file(&all.each_ref().map(Memcached::url))
+            }),
             Self::TwemproxyRedis => {
                 let servers = [Redis::start(), Redis::start()];
                 keep((Twemproxy::over_redis(&servers), servers), |(proxy, _)| proxy.url())
@@ -75,7 +113,9 @@ impl Case {
 
     pub fn usual() -> impl Iterator<Item = Self> {
         use Backend::*;
-        [Memcached, TwemproxyRedis, TwemproxyMemcached, Redis].into_iter().flat_map(Self::on)
+        [Memcached, TwemproxyRedis, TwemproxyMemcached, Ring, Mirror, Migration, Redis]
+            .into_iter()
+            .flat_map(Self::on)
     }
 
     /// The usual cases, and those that subscribe once more for each cut.
@@ -112,6 +152,9 @@ impl fmt::Display for Case {
             Backend::Memcached => "memcached",
             Backend::TwemproxyRedis => "twemproxy over Redis",
             Backend::TwemproxyMemcached => "twemproxy over memcached",
+            Backend::Ring => "a ring of Redis",
+            Backend::Mirror => "a mirror of Redis",
+            Backend::Migration => "a migration of memcached",
         };
         let cut = match self.cut {
             None => "",

@@ -50,7 +50,8 @@ impl Certificates {
         (self.folder.path().join("client.pem"), self.folder.path().join("client.key"))
     }
 
-    pub(crate) fn server(&self) -> (PathBuf, PathBuf) {
+    /// The server's certificate and key.
+    pub fn server(&self) -> (PathBuf, PathBuf) {
         (self.folder.path().join("server.pem"), self.folder.path().join("server.key"))
     }
 

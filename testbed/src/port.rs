@@ -6,13 +6,16 @@ use std::ops::Range;
 /// Below the ports of outgoing connections, one of which could otherwise take a dead server's.
 const PORTS: Range<u16> = 12_000..32_000;
 
-pub(crate) struct Port {
+/// A port on loopback that no other testbed takes while this is kept.
+pub struct Port {
+    /// For TCP.
     pub number: u16,
     /// Holding the UDP port of the same number keeps testbeds in other processes off the TCP one.
     _claim: UdpSocket,
 }
 
 impl Port {
+    /// One that nothing listens on.
     pub fn free() -> Self {
         let claim = |number| {
             let _claim = UdpSocket::bind((Ipv4Addr::LOCALHOST, number)).ok()?;

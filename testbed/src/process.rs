@@ -157,9 +157,27 @@ impl Process {
         assert!(self.launch(), "the server exited at its restart:\n{}", self.log());
     }
 
+    /// Sends SIGHUP.
+    pub fn hang_up(&self) {
+        self.signal(Signal::HUP);
+    }
+
+    /// Sends SIGTERM, waits for the end, and returns whether that was a success.
+    pub fn terminate(&self) -> bool {
+        self.signal(Signal::TERM);
+        self.child
+            .lock()
+            .take()
+            .is_some_and(|mut child| child.wait().is_ok_and(|end| end.success()))
+    }
+
+    /// Its process id.
+    pub fn id(&self) -> u32 {
+        self.child.lock().as_ref().expect("the server was killed; restart it first").id()
+    }
+
     fn signal(&self, signal: Signal) {
-        let child = self.child.lock();
-        let pid = Pid::from_child(child.as_ref().expect("the server was killed; restart it first"));
+        let pid = Pid::from_raw(self.id().cast_signed()).expect("no process has the id 0");
         kill_process(pid, signal).expect("cannot signal the server");
     }
 }

@@ -1,6 +1,8 @@
 //! The `seawall` program.
 
+mod proxy;
 mod replay;
+mod signals;
 mod trace;
 
 use std::io;
@@ -12,6 +14,8 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(name = "seawall", version)]
 enum Command {
+    /// Serve pools of Redis or memcached to clients in any language, in twemproxy's place
+    Proxy(proxy::Args),
     /// Play an access log through a cache, to see what each capacity would save
     Replay(replay::Args),
 }
@@ -19,6 +23,7 @@ enum Command {
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
     let result = match Command::parse() {
+        Command::Proxy(args) => proxy::run(args).await,
         Command::Replay(args) => replay::run(args).await,
     };
     match result {

@@ -2,31 +2,41 @@
 //!
 //! Applications use the `seawall` crate. This one is for adding a kind of server: implement
 //! [`Store`], and run [`conformance::check`] on it. [`open`] gives the built-in stores, and a
-//! [`Client`] puts batching, deadlines, breakers and heartbeats around any.
+//! [`Client`] puts batching, deadlines, breakers and heartbeats around any. A [`Router`] joins
+//! several into the rings, mirrors and migrations of [`route`].
 
 mod client;
 pub mod conformance;
-#[cfg(any(feature = "memcached", feature = "redis"))]
+#[cfg_attr(not(any(feature = "memcached", feature = "redis")), allow(unused))]
 mod dial;
+mod endpoint;
 mod fault;
+pub mod file;
 mod key;
 #[cfg(feature = "memcached")]
 mod memcached;
 mod open;
-mod partition;
 #[cfg(feature = "redis")]
 mod redis;
 mod request;
+pub mod route;
+mod router;
 mod signal;
 mod store;
 pub mod testing;
-#[cfg(any(feature = "memcached", feature = "redis"))]
+#[cfg_attr(not(any(feature = "memcached", feature = "redis")), allow(unused))]
 mod url;
 
 pub use client::{Client, Hearing, NodeStatus, Observer, Pending, Replies, Timing};
+pub use dial::Stream;
+pub use endpoint::{Endpoint, Protocol};
 pub use fault::Fault;
 pub use key::Key;
-pub use open::open;
-pub use partition::Partition;
+#[cfg(feature = "memcached")]
+pub use memcached::wire::frame as memcached_frame;
+pub use open::{endpoint, open};
 pub use request::{Action, Condition, Put, Reply, Request};
+pub use router::{Companions, Coverage, Pools, Reach, Router, Sending};
 pub use store::{Connection, Layout, Limits, Listener, Placement, Status, Store};
+
+pub use crate::url::Credentials;

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use crate::endpoint::{Endpoint, Protocol};
 use crate::fault::Fault;
 use crate::store::Store;
 
@@ -29,15 +30,41 @@ use crate::store::Store;
 ///
 /// [`Fault::Config`], which quotes no part of the URL.
 pub fn open(url: &str) -> Result<Arc<dyn Store>, Fault> {
+    match split(url)? {
+        #[cfg(feature = "redis")]
+        (Protocol::Redis, scheme, rest) => crate::redis::open(&scheme, rest),
+        #[cfg(feature = "memcached")]
+        (Protocol::Memcached, scheme, rest) => crate::memcached::open(&scheme, rest),
+        #[allow(unreachable_patterns, reason = "it depends on the features")]
+        (protocol, ..) => Err(not_built(protocol)),
+    }
+}
+
+/// The one server that `url` names, in any form that [`open`] takes but Sentinel's and a list.
+///
+/// # Errors
+///
+/// [`Fault::Config`], which quotes no part of the URL.
+pub fn endpoint(url: &str) -> Result<Endpoint, Fault> {
+    match split(url)? {
+        #[cfg(feature = "redis")]
+        (Protocol::Redis, scheme, rest) => crate::redis::only_server(&scheme, rest),
+        #[cfg(feature = "memcached")]
+        (Protocol::Memcached, scheme, rest) => crate::memcached::only_server(&scheme, rest),
+        #[allow(unreachable_patterns, reason = "it depends on the features")]
+        (protocol, ..) => Err(not_built(protocol)),
+    }
+}
+
+fn split(url: &str) -> Result<(Protocol, String, &str), Fault> {
     let (scheme, rest) = url.trim().split_once("://").ok_or_else(unknown_scheme)?;
     let scheme = scheme.to_ascii_lowercase().replacen("valkey", "redis", 1);
-    match scheme.as_str() {
-        "redis" | "rediss" | "redis+unix" | "redis+sentinel" | "rediss+sentinel" => {
-            redis(&scheme, rest)
-        }
-        "memcached" | "memcacheds" | "memcached+unix" => memcached(&scheme, rest),
-        _ => Err(unknown_scheme()),
-    }
+    let protocol = match scheme.as_str() {
+        "redis" | "rediss" | "redis+unix" | "redis+sentinel" | "rediss+sentinel" => Protocol::Redis,
+        "memcached" | "memcacheds" | "memcached+unix" => Protocol::Memcached,
+        _ => return Err(unknown_scheme()),
+    };
+    Ok((protocol, scheme, rest))
 }
 
 fn unknown_scheme() -> Fault {
@@ -47,20 +74,12 @@ fn unknown_scheme() -> Fault {
     )
 }
 
-#[cfg(feature = "redis")]
-use crate::redis::open as redis;
-
-#[cfg(not(feature = "redis"))]
-fn redis(_: &str, _: &str) -> Result<Arc<dyn Store>, Fault> {
-    Err(Fault::config("this build has no support for Redis: enable the Cargo feature `redis`"))
-}
-
-#[cfg(feature = "memcached")]
-use crate::memcached::open as memcached;
-
-#[cfg(not(feature = "memcached"))]
-fn memcached(_: &str, _: &str) -> Result<Arc<dyn Store>, Fault> {
-    Err(Fault::config(
-        "this build has no support for memcached: enable the Cargo feature `memcached`",
+fn not_built(protocol: Protocol) -> Fault {
+    let (server, feature) = match protocol {
+        Protocol::Redis => ("Redis", "redis"),
+        Protocol::Memcached => ("memcached", "memcached"),
+    };
+    Fault::config(format!(
+        "this build has no support for {server}: enable the Cargo feature `{feature}`"
     ))
 }

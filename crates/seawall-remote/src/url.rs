@@ -19,8 +19,12 @@ pub(crate) struct Url<'u> {
     options: Vec<(&'u str, String)>,
 }
 
-pub(crate) struct Credentials {
+/// What a server is logged in to with.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Credentials {
+    /// `None` is Redis's default user.
     pub user: Option<String>,
+    /// Never to be logged.
     pub password: String,
 }
 

@@ -71,7 +71,7 @@ pub use origin::{BreakerState, Origin, OriginBuilder, OriginStats};
 pub use remote::RemoteStatus;
 pub use seawall_local::{Cause, Lookup};
 pub use seawall_macros::{cache_put, cached, invalidates};
-pub use seawall_remote::{Fault, NodeStatus, Store, testing};
+pub use seawall_remote::{Fault, NodeStatus, Store, route, testing};
 pub use stats::Stats;
 pub use wall::Seawall;
 pub use wall_builder::SeawallBuilder;
@@ -81,6 +81,7 @@ pub use wall_builder::SeawallBuilder;
 #[doc = include_str!("../../../README.md")]
 #[doc = include_str!("../../../docs/guide.md")]
 #[doc = include_str!("../../../docs/remote.md")]
+#[doc = include_str!("../../../docs/pools.md")]
 #[doc = include_str!("../../../docs/attributes.md")]
 #[doc = include_str!("../../../docs/loading.md")]
 struct Manual;

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use seawall_local::Clock;
-use seawall_remote::{Fault, Store};
+use seawall_remote::route::Pool;
+use seawall_remote::{Fault, Pools, Store};
 
 use crate::config::File;
 use crate::error::Error;
@@ -69,12 +70,10 @@ impl SeawallBuilder {
 
     /// Connects to the file's servers, if it names any.
     pub(crate) async fn start(self) -> Result<Seawall, Error> {
-        let Some(url) = &self.file.url else { return Ok(self.local()) };
-        let open =
-            |url: &Result<String, Error>| seawall_remote::open(&url.clone()?).map_err(unusable);
-        let pools = self.file.pools.iter().map(|(name, url)| Ok((name.clone(), open(url)?)));
-        let (store, pools) = (open(url)?, pools.collect::<Result<_, Error>>()?);
-        self.join(store, pools).await
+        match self.file.pools()? {
+            Some(pools) => self.join(pools).await,
+            None => Ok(self.local()),
+        }
     }
 
     /// As [`Seawall::local`].
@@ -89,23 +88,25 @@ impl SeawallBuilder {
 
     /// As [`Seawall::connect`], for a store of your own or one from [`testing`](crate::testing).
     pub async fn connect_to(self, store: Arc<dyn Store>) -> Result<Seawall, Error> {
-        self.join(store, Vec::new()).await
+        self.connect_to_pool(Pool::single(store)).await
     }
 
-    async fn join(
-        self,
-        store: Arc<dyn Store>,
-        pools: Vec<(String, Arc<dyn Store>)>,
-    ) -> Result<Seawall, Error> {
+    /// As [`connect_to`](Self::connect_to), for a [ring, a mirror or a migration](crate::route) of
+    /// stores. A file is the usual way to declare one.
+    pub async fn connect_to_pool(self, pool: Pool) -> Result<Seawall, Error> {
+        self.join(pool.into()).await
+    }
+
+    async fn join(self, pools: Pools) -> Result<Seawall, Error> {
         let settings = self.file.remote(self.remote);
         settings.check()?;
         let (tags, clock) = (Arc::new(Tags::new()), self.clock.clone().unwrap_or_default());
         let remote =
-            Remote::connect(store, pools, settings, clock, tags.clone()).await.map_err(unusable)?;
+            Remote::connect(pools, settings, clock, tags.clone()).await.map_err(unusable)?;
         Ok(Seawall::new(self.clock, tags, Some(remote), self.file))
     }
 }
 
-fn unusable(fault: Fault) -> Error {
+pub(crate) fn unusable(fault: Fault) -> Error {
     Error::Config(format!("the remote tier cannot be used: {fault}"))
 }

@@ -193,12 +193,12 @@ impl<K: Key, V: Value> Engine<K, V> {
         std::mem::forget(undo);
         let [fill] = fills;
         let value = self.hand_over(key, lead, fill);
-        match notified.zip(announcing) {
-            Some((notified, announcing)) if claims.is_some_and(|claims| claims.all_stored()) => {
-                notified.confirm(announcing).await.map_err(Error::widen)?;
+        match (notified.zip(announcing), claims.filter(|claims| claims.all_stored())) {
+            (Some((notified, announcing)), Some(claims)) => {
+                notified.confirm(&claims, announcing).await.map_err(Error::widen)?;
             }
-            Some((notified, _)) => notified.apply().await.map_err(Error::widen)?,
-            None => {}
+            (Some((notified, _)), None) => notified.apply().await.map_err(Error::widen)?,
+            (None, _) => {}
         }
         Ok(value)
     }

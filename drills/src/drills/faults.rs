@@ -29,11 +29,17 @@ pub enum Fault {
 
 type Script = fn(Case) -> Finding;
 
-const SCRIPTS: [(Fault, Backend, &str, Script); 15] = [
+const SCRIPTS: [(Fault, Backend, &str, Script); 19] = [
     (Fault::Frozen, Backend::Redis, "Frozen", |case| on_redis(case, |o, r| freeze(o, r))),
     (Fault::Frozen, Backend::Memcached, "Frozen", |case| on_memcached(case, freeze)),
     (Fault::Killed, Backend::Redis, "Killed, back empty", |case| on_redis(case, |o, r| kill(o, r))),
     (Fault::Killed, Backend::Memcached, "Killed, back empty", |case| on_memcached(case, kill)),
+    (Fault::Killed, Backend::Ring, "One node killed", |case| on_one_of_three(case, kill)),
+    (Fault::Killed, Backend::Mirror, "One node killed", |case| on_one_of_three(case, kill)),
+    (Fault::Frozen, Backend::Mirror, "One node frozen", |case| on_one_of_three(case, freeze)),
+    (Fault::Frozen, Backend::Migration, "The new node frozen", |case| {
+        on_one_of_three(case, freeze)
+    }),
     (Fault::Rdb, Backend::Redis, "Restarted from an old RDB", |case| on_redis(case, rdb)),
     (Fault::Aof, Backend::Redis, "Restarted from an AOF less its tail", aof),
     (Fault::Flushed, Backend::Redis, "Flushed", |case| on_redis(case, flush)),
@@ -71,6 +77,18 @@ fn on_redis(case: Case, script: fn(&mut Ordeal, &Redis)) -> Finding {
 fn on_memcached(case: Case, script: fn(&mut Ordeal, &Process)) -> Finding {
     let memcached = Memcached::start();
     ordeal::run(case, &memcached.url(), |ordeal| script(ordeal, &memcached))
+}
+
+fn on_one_of_three(case: Case, script: fn(&mut Ordeal, &Process)) -> Finding {
+    let run = |urls, last: &Process| {
+        ordeal::run(case, &case.backend.file(&urls), |ordeal| script(ordeal, last))
+    };
+    if case.backend == Backend::Migration {
+        let servers = [(); 3].map(|()| Memcached::start());
+        return run(servers.each_ref().map(Memcached::url), &servers[2]);
+    }
+    let servers = [(); 3].map(|()| Redis::start());
+    run(servers.each_ref().map(Redis::url), &servers[2])
 }
 
 fn freeze(ordeal: &mut Ordeal, server: &Process) {

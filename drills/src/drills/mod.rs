@@ -5,6 +5,7 @@ mod faults;
 mod loading;
 mod loads;
 mod ordeal;
+mod pools;
 mod races;
 
 pub use self::faults::Fault;
@@ -26,6 +27,10 @@ pub enum Drill {
     Coherence,
     /// Servers that freeze, die, fill up, fail over and move, under traffic
     Faults,
+    /// One side of a mirror is killed
+    MirrorLoss,
+    /// A ring gets a fifth node
+    Growth,
     /// Single misses that share batches
     Gathering,
     /// Changed keys that every process queues
@@ -48,6 +53,8 @@ impl Drill {
             Self::Races => races::compare(report),
             Self::Coherence => coherence::compare(report),
             Self::Faults => faults::compare(report),
+            Self::MirrorLoss => pools::mirror_loss(report),
+            Self::Growth => pools::growth(report),
             Self::Gathering => loading::gathering(report),
             Self::RefreshQueue => loading::refresh_queue(report),
             Self::HotKey => loading::hot_key(report),

@@ -15,10 +15,14 @@ pub struct Seawall {
     rows: seawall::Cache<Key, Row>,
 }
 
-/// An empty URL is no server.
+/// An empty URL is no server, and one that starts with a section is the text of a file.
 pub async fn instance(url: &str) -> Result<seawall::Seawall, Error> {
     if url.is_empty() {
         Ok(seawall::Seawall::local())
+    } else if url.starts_with('[') {
+        let file = tempfile::NamedTempFile::new()
+            .and_then(|file| std::fs::write(&file, url).map(|()| file));
+        seawall::Seawall::from_file(file.map_err(|cause| Error::Config(cause.to_string()))?).await
     } else {
         seawall::Seawall::connect(url).await
     }

@@ -1,6 +1,7 @@
 //! Listens to every node, and works out up to when no notice can have been missed.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
@@ -22,6 +23,12 @@ pub trait Observer: Send + Sync + 'static {
     /// A node has restarted or been replaced, and may lack writes that were acknowledged. A node
     /// whose connection broke takes no request before this has returned.
     fn restarted(&self);
+
+    /// How long a copy of `value` may be kept, if one may be made. `now` is its node's
+    /// [time](super::Client::time), and [`Duration::MAX`] is for good.
+    fn life(&self, _key: &[u8], _value: &[u8], _now: u64) -> Option<Duration> {
+        None
+    }
 }
 
 /// The state of a store's channel.

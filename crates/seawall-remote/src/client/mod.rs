@@ -140,6 +140,17 @@ impl Client {
         (started + self.shared.started.elapsed().as_micros() as u64) / 1000
     }
 
+    /// Whether `key`'s node has ever told its time.
+    pub(crate) fn knows_time(&self, key: &[u8]) -> bool {
+        Result::as_ref(&self.shared.map.load()).is_ok_and(|map| map.node(key).started() != 0)
+    }
+
+    /// Whether every node's breaker is closed.
+    pub(crate) fn is_whole(&self) -> bool {
+        let map = self.shared.map.load();
+        Result::as_ref(&map).is_ok_and(|map| map.nodes.iter().all(|node| node.fault().is_none()))
+    }
+
     /// Each node's state.
     pub fn status(&self) -> Vec<NodeStatus> {
         let status = |node: &Arc<Node>| NodeStatus { name: node.name.clone(), fault: node.fault() };
@@ -193,10 +204,10 @@ fn back_off(failures: u32) -> Duration {
 }
 
 /// A task that ends when this is dropped.
-struct Task(JoinHandle<()>);
+pub(crate) struct Task(JoinHandle<()>);
 
 impl Task {
-    fn spawn(work: impl Future<Output = ()> + Send + 'static) -> Self {
+    pub fn spawn(work: impl Future<Output = ()> + Send + 'static) -> Self {
         Self(tokio::spawn(work))
     }
 }

@@ -12,7 +12,8 @@ use std::{fmt, io};
 use tokio::net::TcpStream;
 use tokio::task::JoinHandle;
 
-pub(crate) use self::stream::{Meter, Stream};
+pub(crate) use self::stream::Meter;
+pub use self::stream::Stream;
 use self::tls::Tls;
 use crate::fault::Fault;
 use crate::url::Url;

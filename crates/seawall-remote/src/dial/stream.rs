@@ -17,7 +17,8 @@ trait Socket: AsyncRead + AsyncWrite + Send {}
 
 impl<S: AsyncRead + AsyncWrite + Send> Socket for S {}
 
-pub(crate) struct Stream {
+/// A connection to a server, be it TCP, TLS or a Unix socket.
+pub struct Stream {
     socket: Pin<Box<dyn Socket>>,
     meter: Arc<Meter>,
     /// Whether the server has sent anything yet.
@@ -47,11 +48,11 @@ impl Meter {
 }
 
 impl Stream {
-    pub fn new(socket: impl AsyncRead + AsyncWrite + Send + 'static) -> Self {
+    pub(crate) fn new(socket: impl AsyncRead + AsyncWrite + Send + 'static) -> Self {
         Self { socket: Box::pin(socket), meter: Arc::default(), heard: false }
     }
 
-    pub fn meter(&self) -> Arc<Meter> {
+    pub(crate) fn meter(&self) -> Arc<Meter> {
         Arc::clone(&self.meter)
     }
 

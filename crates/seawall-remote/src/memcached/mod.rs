@@ -5,7 +5,7 @@
 
 mod batch;
 mod pipeline;
-mod wire;
+pub(crate) mod wire;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,6 +17,7 @@ use self::batch::Outage;
 use self::pipeline::Pipeline;
 use self::wire::{Answer, Exchange};
 use crate::dial::{Address, Dialer};
+use crate::endpoint::{Endpoint, Protocol};
 use crate::fault::Fault;
 use crate::key::Key;
 use crate::request::{Reply, Request};
@@ -30,12 +31,24 @@ const PROBE_KEY: &[u8] = b"seawall:probe";
 const CRAWLER_WAIT: Duration = Duration::from_millis(50);
 
 pub(crate) fn open(scheme: &str, rest: &str) -> Result<Arc<dyn Store>, Fault> {
+    let Endpoint { address, dialer, credentials, .. } = only_server(scheme, rest)?;
+    let login =
+        credentials.and_then(|Credentials { user, password }| Some(user? + " " + &password));
+    Ok(Arc::new(Memcached(Arc::new(Server { address, dialer, login, outage: Arc::default() }))))
+}
+
+pub(crate) fn only_server(scheme: &str, rest: &str) -> Result<Endpoint, Fault> {
     let mut url = Url::parse(rest)?;
     let address = if scheme == "memcached+unix" { url.socket()? } else { only_host(&url)? };
-    let dialer = Dialer::new(&mut url, scheme == "memcacheds")?;
+    let dialer = Dialer::new(&mut url, scheme == "memcacheds")?.into();
     url.finish("ca, cert and key, with TLS")?;
-    let login = url.credentials.map(login).transpose()?;
-    Ok(Arc::new(Memcached(Arc::new(Server { address, dialer, login, outage: Arc::default() }))))
+    let credentials = url.credentials;
+    if credentials.as_ref().is_some_and(|given| given.user.is_none() || given.password.is_empty()) {
+        return Err(Fault::config(
+            "memcached needs both a user name and a password: write user:password@ in the URL",
+        ));
+    }
+    Ok(Endpoint { protocol: Protocol::Memcached, credentials, db: 0, address, dialer })
 }
 
 fn only_host(url: &Url<'_>) -> Result<Address, Fault> {
@@ -48,22 +61,11 @@ fn only_host(url: &Url<'_>) -> Result<Address, Fault> {
     Ok(address)
 }
 
-fn login(credentials: Credentials) -> Result<String, Fault> {
-    match credentials {
-        Credentials { user: Some(user), password } if !password.is_empty() => {
-            Ok(format!("{user} {password}"))
-        }
-        _ => Err(Fault::config(
-            "memcached needs both a user name and a password: write user:password@ in the URL",
-        )),
-    }
-}
-
 struct Memcached(Arc<Server>);
 
 struct Server {
     address: Address,
-    dialer: Dialer,
+    dialer: Arc<Dialer>,
     login: Option<String>,
     outage: Arc<Outage>,
 }

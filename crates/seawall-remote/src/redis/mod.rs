@@ -28,6 +28,7 @@ use self::link::Link;
 use self::scout::Scout;
 use self::settings::Settings;
 use crate::dial::Address;
+use crate::endpoint::{Endpoint, Protocol};
 use crate::fault::Fault;
 use crate::store::{Connection, Layout, Limits, Listener, Store};
 
@@ -41,6 +42,14 @@ pub(crate) fn open(scheme: &str, rest: &str) -> Result<Arc<dyn Store>, Fault> {
         scout: Scout::default(),
         cluster: Arc::default(),
     }))
+}
+
+pub(crate) fn only_server(scheme: &str, rest: &str) -> Result<Endpoint, Fault> {
+    let Settings { seeds, dialer, credentials, db, sentinel, .. } = Settings::parse(scheme, rest)?;
+    let (Ok([address]), None) = (<[_; 1]>::try_from(seeds), sentinel) else {
+        return Err(Fault::config("the URL names sentinels or several hosts: give one server"));
+    };
+    Ok(Endpoint { protocol: Protocol::Redis, credentials, db, address, dialer: dialer.into() })
 }
 
 struct Redis {

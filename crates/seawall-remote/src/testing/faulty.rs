@@ -78,6 +78,12 @@ impl FaultyStore {
         Self { store, network: Arc::new(network) }
     }
 
+    /// The way to another store over the same network, which so has the same faults.
+    #[must_use]
+    pub fn beside(&self, store: Arc<dyn Store>) -> Self {
+        Self { store, network: self.network.clone() }
+    }
+
     /// Changes the faults.
     pub fn set(&self, change: impl FnOnce(&mut Faults)) {
         self.network.faults.change(change);

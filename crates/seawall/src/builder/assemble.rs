@@ -14,7 +14,7 @@ use crate::remote::{Coding, Tier};
 use crate::stored::Stored;
 use crate::tags::Validity;
 
-use super::{CacheBuilder, Settings};
+use super::CacheBuilder;
 
 const CAPACITY: usize = 10_000;
 /// Room for absent keys: a quarter of the capacity in entries, and at least this many.
@@ -66,10 +66,10 @@ impl<K: Key, V: Value, Tiers> CacheBuilder<K, V, Tiers> {
             reloads: OnceLock::new(),
         });
         wall.sweeper().add(Arc::<Reclaimer<K, V>>::downgrade(&reclaimer));
-        let remote = wall.remote().zip(coding).map(|(remote, coding)| {
-            let Settings { version, remote_only, .. } = settings;
-            Box::new(Tier::new(remote.clone(), &name, coding, version, &freshness, !remote_only))
-        });
+        let remote = wall
+            .remote()
+            .zip(coding)
+            .map(|(remote, coding)| Box::new(Tier::new(remote.clone(), &name, coding, &settings)));
         let adopts = remote.is_none();
         let local = Local { values, absent, validity, freshness, adopts, reclaimer };
         let origin = wall.guard(&settings.origin);

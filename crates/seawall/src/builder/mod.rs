@@ -204,6 +204,14 @@ impl<K: Key, V: Value, Tiers> CacheBuilder<K, V, Tiers> {
         self
     }
 
+    /// Lets one part of the key pick its node, so that keys which share the part are read in one
+    /// visit. `part` is a position in a tuple, from 0, or the name of a field. It changes the
+    /// remote keys, so every instance must give the same.
+    pub fn route_by(mut self, part: impl ToString) -> Self {
+        self.settings.route_by = Some(part.to_string());
+        self
+    }
+
     /// Keeps nothing in this process: every read asks the remote tier.
     pub fn remote_only(mut self) -> Self {
         self.settings.remote_only = true;

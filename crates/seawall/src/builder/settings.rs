@@ -33,6 +33,8 @@ pub(crate) struct Settings {
     pub bytes: Option<usize>,
     pub origin: String,
     pub version: u32,
+    /// A position or a field's name.
+    pub route_by: Option<String>,
     pub remote_only: bool,
     /// The codec's name, if the cache has a remote tier.
     pub codec: Option<&'static str>,
@@ -59,6 +61,7 @@ impl Settings {
             bytes: None,
             origin: name.into(),
             version: 0,
+            route_by: None,
             remote_only: false,
             codec: None,
             batch_size: BATCH_SIZE,

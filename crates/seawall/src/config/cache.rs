@@ -1,15 +1,15 @@
 //! `[cache.NAME]`, where the name may be a pattern.
 
-use std::path::Path;
 use std::time::Duration;
 
+use seawall_remote::file::value::{
+    bytes, choice, count, declared, duration, fraction, period, text, truth,
+};
+use seawall_remote::file::{Mistake, Place, Table, warn_of_slip};
 use wildmatch::WildMatch;
 
 use super::rules::{Fit, Reader, Rule};
-use super::table::{Place, Table, warn_of_slip};
-use super::value::{bytes, choice, count, declared, duration, fraction, period, text, truth};
 use crate::builder::Settings;
-use crate::error::Error;
 
 /// The first keys that are read decide which of the others apply.
 const DECIDING: usize = 3;
@@ -49,7 +49,8 @@ enum Tiers {
 pub(super) struct Section {
     name: String,
     pattern: Option<WildMatch>,
-    place: Place,
+    pub place: Place,
+    pub pool: Option<String>,
     rules: Vec<Rule<Draft>>,
 }
 
@@ -99,9 +100,9 @@ impl Section {
         table: Table<'_>,
         origins: &[&str],
         pools: &[&str],
-    ) -> Result<Self, Error> {
+    ) -> Result<Self, Mistake> {
         let place = table.place.clone();
-        let folder = place.source.path.parent().map(Path::to_owned).unwrap_or_default();
+        let folder = place.folder();
         let mut read = Reader::new(table);
 
         let tiers = [("local", Tiers::Local), ("remote", Tiers::Remote), ("both", Tiers::Both)];
@@ -121,6 +122,11 @@ impl Section {
             "pool",
             |value| declared(value, "pool", pools).map(Some),
             |cache| &mut cache.pool,
+        )?;
+        read.setting(
+            "route_by",
+            |value| text(value).map(Some),
+            |cache| &mut cache.settings.route_by,
         )?;
         read.setting(
             "origin",
@@ -191,9 +197,9 @@ impl Section {
             has_hot_keys: true,
         };
         let settings = Settings { codec: Some(""), ..Settings::new(name) };
-        let defaults = Draft { settings, is_local: false, pool: None, code, is_trial: true };
-        let rules = read.finish(defaults, |cache| cache.settings.check(name, false))?;
-        Ok(Self { name: name.into(), pattern, place, rules })
+        let mut trial = Draft { settings, is_local: false, pool: None, code, is_trial: true };
+        let rules = read.finish(&mut trial, |cache| cache.settings.check(name, false))?;
+        Ok(Self { name: name.into(), pattern, place, pool: trial.pool, rules })
     }
 
     /// A section overrides those that are less specific, and those that are as specific and earlier.
@@ -206,7 +212,7 @@ impl Section {
 }
 
 /// Applies the sections that match `name`. What a pattern sets is left out where it does not fit.
-pub(super) fn apply(sections: &[Section], name: &str, cache: &mut Draft) -> Result<(), Error> {
+pub(super) fn apply(sections: &[Section], name: &str, cache: &mut Draft) -> Result<(), Mistake> {
     let matches = |section: &&Section| {
         section.pattern.as_ref().map_or(section.name == name, |pattern| pattern.matches(name))
     };

@@ -1,8 +1,7 @@
 //! A section of the file as changes to what the code has set.
 
-use toml::de::DeValue;
+use seawall_remote::file::{Mistake, Place, Table, Value};
 
-use super::table::{Place, Table};
 use crate::error::Error;
 
 /// Why a setting does not fit what it is applied to.
@@ -17,7 +16,7 @@ pub(super) struct Rule<T> {
 }
 
 impl<T> Rule<T> {
-    pub fn misfit(&self, reason: &str) -> Error {
+    pub fn misfit(&self, reason: &str) -> Mistake {
         self.place.error(format_args!("`{}` does not apply, since {reason}", self.key))
     }
 }
@@ -37,9 +36,9 @@ impl<'t, T> Reader<'t, T> {
     pub fn fitting<X: Clone + Send + Sync + 'static>(
         &mut self,
         key: &'static str,
-        parse: impl FnOnce(&DeValue<'_>) -> Result<X, String>,
+        parse: impl FnOnce(&Value<'_>) -> Result<X, String>,
         apply: impl Fn(&mut T, X) -> Fit + Send + Sync + 'static,
-    ) -> Result<(), Error> {
+    ) -> Result<(), Mistake> {
         self.rank += 1;
         if let Some((value, place)) = self.table.take(key, parse)? {
             let apply = Box::new(move |target: &mut T| apply(target, value.clone()));
@@ -51,9 +50,9 @@ impl<'t, T> Reader<'t, T> {
     pub fn setting<X: Clone + Send + Sync + 'static>(
         &mut self,
         key: &'static str,
-        parse: impl FnOnce(&DeValue<'_>) -> Result<X, String>,
+        parse: impl FnOnce(&Value<'_>) -> Result<X, String>,
         field: impl Fn(&mut T) -> &mut X + Send + Sync + 'static,
-    ) -> Result<(), Error> {
+    ) -> Result<(), Mistake> {
         self.fitting(key, parse, move |target, value| {
             *field(target) = value;
             Ok(())
@@ -63,13 +62,13 @@ impl<'t, T> Reader<'t, T> {
     /// Tries the rules on `defaults` one at a time, so that a fault is reported at its own line.
     pub fn finish(
         self,
-        mut defaults: T,
+        defaults: &mut T,
         check: impl Fn(&T) -> Result<(), Error>,
-    ) -> Result<Vec<Rule<T>>, Error> {
+    ) -> Result<Vec<Rule<T>>, Mistake> {
         self.table.finish()?;
         for rule in &self.rules {
-            (rule.apply)(&mut defaults).map_err(|reason| rule.misfit(reason))?;
-            check(&defaults).map_err(|fault| rule.place.error(fault))?;
+            (rule.apply)(defaults).map_err(|reason| rule.misfit(reason))?;
+            check(defaults).map_err(|fault| rule.place.error(fault))?;
         }
         Ok(self.rules)
     }

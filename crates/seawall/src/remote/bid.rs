@@ -67,7 +67,7 @@ impl<K: Key, V: Value> Engine<K, V> {
             offers.push((Claim::new(&errand.address, hold), request.is_some()));
             requests.extend(request);
         }
-        let leases = space.remote.client.send(requests);
+        let leases = space.remote.router.send(requests);
         if offers.iter().any(|(claim, _)| claim.fault().is_none()) {
             claims.read_versions(hints).await;
         }

@@ -27,9 +27,9 @@ impl Remote {
         horizon: Duration,
     ) -> Result<Instant, Instant> {
         let key = self.names.pace(origin);
-        let mut reply = self.client.send([Request::get(key.clone())]).await.remove(0);
+        let mut reply = self.router.send([Request::get(key.clone())]).await.remove(0);
         for _ in 0..ATTEMPTS {
-            let (here, there) = (Instant::now(), Duration::from_millis(self.client.time(&key)));
+            let (here, there) = (Instant::now(), Duration::from_millis(self.router.time(&key)));
             let local = |time: Duration| {
                 (here + time.saturating_sub(there))
                     .checked_sub(there.saturating_sub(time))
@@ -49,7 +49,7 @@ impl Remote {
             let value = ((start + length).as_nanos() as u64).to_le_bytes().to_vec().into();
             let put =
                 Put { value, ttl: Some(KEPT), only_if: unchanged(seen.as_ref()), notice: None };
-            reply = self.client.send([Request::put(key.clone(), put)]).await.remove(0);
+            reply = self.router.send([Request::put(key.clone(), put)]).await.remove(0);
             if reply == Ok(Reply::Done) {
                 return Ok(local(start));
             }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use seawall_remote::{Fault, Reply};
+use seawall_remote::{Coverage, Fault, Reply};
 use tokio::time::{Instant, sleep};
 
 use super::claim::{Claim, Hold};
@@ -19,6 +19,8 @@ pub(crate) struct Claims {
     pub(super) list: Vec<Claim>,
     pub(super) versions: Versions,
     pub(super) began: Moment,
+    /// Of the writes that end the leases.
+    pub(super) coverage: Coverage,
     /// Whether the guards are among `versions`, for a loader that can add tags.
     guarded: bool,
 }
@@ -30,7 +32,8 @@ impl Claims {
         began: Moment,
         guarded: bool,
     ) -> Self {
-        Self { space: space.clone(), list: Vec::new(), versions, began, guarded }
+        let coverage = space.remote.router.coverage();
+        Self { space: space.clone(), list: Vec::new(), versions, began, coverage, guarded }
     }
 
     /// How long a version must last for an entry that is kept for `life`, and for its lease.
@@ -125,7 +128,7 @@ impl Claims {
                     renewed.push(claim);
                 }
             }
-            for (reply, claim) in space.remote.client.send(requests).await.into_iter().zip(renewed)
+            for (reply, claim) in space.remote.router.send(requests).await.into_iter().zip(renewed)
             {
                 // In an active cache its fill may yet count, and finds that out for itself.
                 if matches!(reply, Ok(Reply::Found(_))) && !space.is_active {
@@ -153,7 +156,7 @@ impl Claims {
                     longest = body.kept.max(longest);
                 }
             }
-            let writes = space.remote.client.send(requests);
+            let writes = space.remote.router.send_to_all(requests, &self.coverage);
             versions.fetch(&space.remote, Vec::new()).await;
             versions.prolong(&space.remote, Self::needed(longest));
             let replies = writes.await.into_iter().zip(tokens);

@@ -147,6 +147,10 @@ impl Observer for Coherence {
     fn restarted(&self) {
         self.queue.replay();
     }
+
+    fn life(&self, key: &[u8], value: &[u8], now: u64) -> Option<Duration> {
+        super::life::left(&self.names, key, value, now)
+    }
 }
 
 impl Bell {

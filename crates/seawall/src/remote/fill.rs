@@ -94,11 +94,11 @@ impl<K: Key, V: Value> Engine<K, V> {
         error: &Error<E>,
         stamp: u64,
     ) {
-        let client = &tier.space.remote.client;
+        let router = &tier.space.remote.router;
         // This instance's own bulkhead and breaker are no reason for another not to try.
         let has_failed = !matches!(error, Error::Overloaded | Error::BreakerOpen);
         for claim in claims.list.iter_mut().filter(|_| has_failed) {
-            let now = client.time(&claim.address.key);
+            let now = router.time(&claim.address.key);
             let Some(lease) = claim.lease().filter(|lease| !lease.is_shared()) else { continue };
             let head = &mut lease.record.head;
             head.failed = Some(lease.token.id());
@@ -111,7 +111,7 @@ impl<K: Key, V: Value> Engine<K, V> {
         for (want, claim) in wants.iter_mut().filter(|want| want.is_led()).zip(&claims.list) {
             if let Hold::Stored(Record { head, payload }) = &claim.hold
                 && let Some(found) =
-                    self.found(tier, head, payload, client.time(&claim.address.key))
+                    self.found(tier, head, payload, router.time(&claim.address.key))
                 && found.standing(&self.local.freshness).is_some()
                 && let Some(mut fill) =
                     self.promote(tier, &found, &claim.address, checked, Some(stamp))

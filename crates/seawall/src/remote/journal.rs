@@ -6,13 +6,16 @@
 //! too far, puts the filter in doubt.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::future::join_all;
 use parking_lot::Mutex;
 use seawall_local::Lookup;
-use seawall_remote::{Fault, Key as RemoteKey, Pending, Put, Reply, Request};
+use seawall_remote::{
+    Companions, Coverage, Fault, Key as RemoteKey, Put, Reach, Reply, Request, Sending,
+};
 use tokio::time::sleep;
 
 use super::Remote;
@@ -29,13 +32,19 @@ const LIFE: u64 = 3_600_000;
 const ATTEMPTS: usize = 64;
 const LONGEST_PAUSE: Duration = Duration::from_millis(5);
 
+/// A cache's journals.
+pub(super) struct Journals {
+    pub keys: [RemoteKey; STRIPES],
+    near: Companions,
+}
+
 /// Where an instance's writers take turns at one journal.
 #[derive(Default)]
 pub(super) struct Desk {
     /// The marks that are not written yet, and how many times some have been handed in.
     waiting: Mutex<(Vec<Mark>, u64)>,
-    /// How many of those have been dealt with, and whether that last worked.
-    done: tokio::sync::Mutex<(u64, bool)>,
+    /// How many of those have been dealt with, and how far the last write got.
+    done: tokio::sync::Mutex<(u64, Reach)>,
 }
 
 impl Desk {
@@ -52,53 +61,67 @@ pub(crate) struct Announcing<'r> {
     remote: &'r Remote,
     /// For each journal, its keys' marks and their places among the invalidations.
     journals: BTreeMap<RemoteKey, Vec<(usize, Mark)>>,
-    looks: Pending<'r>,
+    looks: Sending<'r>,
+    coverage: Coverage,
 }
 
 impl Remote {
-    pub(super) fn announce(&self, invalidations: &[Invalidation]) -> Announcing<'_> {
+    pub(super) fn journals(&self, prefix: &[u8]) -> Arc<Journals> {
+        let make = |prefix: &RemoteKey| {
+            let keys = Names::journals(prefix);
+            Arc::new(Journals { near: self.router.companions(&keys), keys })
+        };
+        self.journals.lock().entry(prefix.into()).or_insert_with_key(make).clone()
+    }
+
+    pub(super) fn announce(
+        &self,
+        invalidations: &[Invalidation],
+        coverage: &Coverage,
+    ) -> Announcing<'_> {
         let (mut journals, mut caches) = (BTreeMap::<_, Vec<_>>::new(), BTreeMap::new());
         for (at, one) in invalidations.iter().enumerate().filter(|(_, one)| one.is_of_entry()) {
             let prefix = self.names.prefix_of(&one.key).unwrap_or_default();
-            let all = caches.entry(prefix).or_insert_with(|| Names::journals(&prefix.into()));
+            let all = caches.entry(prefix).or_insert_with(|| self.journals(prefix));
             let (mark, stripe) = self.locate(all, &one.key);
-            journals.entry(all[stripe].clone()).or_default().push((at, mark));
+            journals.entry(all.keys[stripe].clone()).or_default().push((at, mark));
         }
-        let looks = self.client.send(journals.keys().cloned().map(Request::get));
-        Announcing { remote: self, journals, looks }
+        let looks = self.router.send_to_all(journals.keys().cloned().map(Request::get), coverage);
+        Announcing { remote: self, journals, looks, coverage: coverage.clone() }
     }
 
     /// A key's mark and its journal: one on its own node, so that its writes need no other.
-    fn locate(&self, journals: &[RemoteKey; STRIPES], key: &[u8]) -> (Mark, usize) {
+    fn locate(&self, journals: &Journals, key: &[u8]) -> (Mark, usize) {
         let mark = Mark::of(key);
-        let stripe = |nth: usize| (mark.stripe() + nth) % STRIPES;
-        let near = self.client.neighbour(key, (0..STRIPES).map(|nth| &journals[stripe(nth)][..]));
-        (mark, stripe(near.unwrap_or(0)))
+        (mark, self.router.neighbour(key, &journals.near, mark.stripe()).unwrap_or(mark.stripe()))
     }
 
     fn write_journal(&self, key: &RemoteKey, journal: &Journal, seen: Option<&Bytes>) -> Request {
-        let left = journal.expires.saturating_sub(self.client.time(key)).clamp(2000, LIFE);
+        let left = journal.expires.saturating_sub(self.router.time(key)).clamp(2000, LIFE);
         let (value, ttl) = (journal.to_bytes(), Some(Duration::from_millis(left)));
         Request::put(key.clone(), Put { value, ttl, only_if: unchanged(seen), notice: None })
     }
 
     /// Adds `marks` to the journal that `reply` shows, along with those of this instance's other
-    /// writers, who would otherwise fight over it. Returns whether that worked.
-    async fn append(&self, key: RemoteKey, marks: Vec<Mark>, reply: Result<Reply, Fault>) -> bool {
-        let Ok(reply) = reply else { return false };
+    /// writers, who would otherwise fight over it.
+    async fn append(&self, key: RemoteKey, marks: Vec<Mark>, reply: Result<Reply, Fault>) -> Reach {
+        let Ok(reply) = reply else { return Reach::None };
         let desk = self.appending.lock().entry(key.clone()).or_default().clone();
         let place = desk.hand_in(marks);
         let mut done = desk.done.lock().await;
         if done.0 < place {
-            let (marks, last) = desk.waiting.lock().clone();
+            let ((marks, last), coverage) = (desk.waiting.lock().clone(), self.router.coverage());
             // A look counts only for writes that had committed before it.
             let reply = match done.0 + 1 == last {
                 true => Ok(reply),
-                false => self.client.send([Request::get(key.clone())]).await.remove(0),
+                false => {
+                    self.router.send_to_all([Request::get(key.clone())], &coverage).await.remove(0)
+                }
             };
-            *done = (last, self.write_marks(key, &marks, reply).await);
+            let has_worked = self.write_marks(key, &marks, reply, &coverage).await;
+            *done = (last, if has_worked { coverage.reach() } else { Reach::None });
             // After a failure they stay, since one of their writers may next see another's success.
-            desk.waiting.lock().0.drain(..if done.1 { marks.len() } else { 0 });
+            desk.waiting.lock().0.drain(..if has_worked { marks.len() } else { 0 });
         }
         done.1
     }
@@ -109,6 +132,7 @@ impl Remote {
         key: RemoteKey,
         marks: &[Mark],
         mut reply: Result<Reply, Fault>,
+        coverage: &Coverage,
     ) -> bool {
         for attempt in 0..ATTEMPTS {
             let Ok(Reply::Found(Some(seen))) = &reply else { break };
@@ -117,7 +141,7 @@ impl Remote {
                 return true;
             }
             let write = self.write_journal(&key, &journal, Some(seen));
-            reply = self.client.send([write]).await.remove(0);
+            reply = self.router.send_to_all([write], coverage).await.remove(0);
             // The nearest instance would otherwise win every time.
             if attempt % 4 == 3 && matches!(reply, Ok(Reply::Found(Some(_)))) {
                 sleep(LONGEST_PAUSE.mul_f32(fastrand::f32())).await;
@@ -126,7 +150,7 @@ impl Remote {
         match reply {
             Ok(Reply::Done | Reply::Found(None)) => true,
             Ok(Reply::Found(_)) | Err(Fault::Refused(_)) => {
-                self.client.send([Request::delete(key, None)]).await[0].is_ok()
+                self.router.send_to_all([Request::delete(key, None)], coverage).await[0].is_ok()
             }
             Err(_) => false,
         }
@@ -146,8 +170,11 @@ impl Announcing<'_> {
                 places.push(own_places);
             }
         }
-        for (has_worked, places) in join_all(appends).await.into_iter().zip(places) {
-            places.into_iter().for_each(|at| applied[at] = has_worked);
+        for (reach, places) in join_all(appends).await.into_iter().zip(places) {
+            match reach {
+                Reach::None => places.into_iter().for_each(|at| applied[at] = false),
+                reach => self.coverage.note(reach),
+            }
         }
     }
 }
@@ -160,13 +187,13 @@ impl<K: Key, V: Value> Tier<K, V> {
 
     /// The stripe's journal, which is made if it is missing and renewed if it is old.
     pub async fn journal(&self, stripe: usize) -> Result<Journal, Fault> {
-        let (remote, key) = (&self.space.remote, self.space.journals[stripe].clone());
+        let (remote, key) = (&self.space.remote, self.space.journals.keys[stripe].clone());
         let seen = found(remote.ask([Request::get(key.clone())]).await.remove(0)?);
-        let now = remote.client.time(&key);
+        let now = remote.router.time(&key);
         if let Some(journal) = seen.as_deref().and_then(Journal::parse) {
             if journal.expires < now + LIFE / 2 {
                 let renewed = Journal { expires: now + LIFE, ..journal.clone() };
-                drop(remote.client.send([remote.write_journal(&key, &renewed, seen.as_ref())]));
+                drop(remote.router.send([remote.write_journal(&key, &renewed, seen.as_ref())]));
             }
             return Ok(journal);
         }

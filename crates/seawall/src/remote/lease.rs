@@ -73,7 +73,7 @@ impl Lease {
 
     /// The write that takes it, or renews it.
     pub fn take(&mut self, space: &Space, only_if: Condition, notice: Option<Bytes>) -> Request {
-        self.record.head.lease = Some(space.remote.client.time(&self.key) + LEASE);
+        self.record.head.lease = Some(space.remote.router.time(&self.key) + LEASE);
         space.write(&self.key, self.token, &self.record, only_if, notice)
     }
 
@@ -130,12 +130,12 @@ impl Drop for Lease {
 
 /// Spares other instances the wait for the lease to run out.
 async fn release(space: Arc<Space>, request: Request) {
-    let client = &space.remote.client;
+    let router = &space.remote.router;
     for _ in 0..RELEASE_ATTEMPTS {
-        match client.send([request.clone()]).await.remove(0) {
+        match router.send([request.clone()]).await.remove(0) {
             Ok(_) => return,
             Err(Fault::Refused(_)) => {
-                return drop(client.send([Request::delete(request.key, None)]));
+                return drop(router.send([Request::delete(request.key, None)]));
             }
             Err(_) => sleep(RENEWAL / 10).await,
         }
@@ -152,7 +152,7 @@ impl Space {
         only_if: Condition,
         notice: Option<Bytes>,
     ) -> Request {
-        let age = |loaded_at| self.remote.client.time(key).saturating_sub(loaded_at);
+        let age = |loaded_at| self.remote.router.time(key).saturating_sub(loaded_at);
         let life = match head.body {
             Some(body) => body.kept.saturating_sub(age(body.loaded_at)).saturating_add(GRACE),
             // Its tags tell the next load which versions to read first.

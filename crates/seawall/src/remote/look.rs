@@ -107,10 +107,10 @@ impl Space {
         for (address, reply) in addresses.iter().zip(replies) {
             sights.push(reply.and_then(|reply| {
                 let mut sight = Sight::new(found(reply), address);
-                sight.now = self.remote.client.time(&address.key);
+                sight.now = self.remote.router.time(&address.key);
                 if let Some(head) = &sight.head {
                     let up_for =
-                        head.lease.and_then(|_| self.remote.client.recovered_for(&address.key));
+                        head.lease.and_then(|_| self.remote.router.recovered_for(&address.key));
                     let up_for =
                         up_for.map(|time| time.as_millis() as u64).filter(|time| *time < LEASE);
                     sight.recovered = up_for.map_or(0, |time| sight.now.saturating_sub(time));
@@ -140,7 +140,7 @@ impl Space {
         if let (Some(head), Some(clear)) = (&sight.head, clear) {
             sight.holds = head.tags.is_empty() && head.clear == Some((lane, Id(clear.id)));
         }
-        sight.now = self.remote.client.time(&address.key);
+        sight.now = self.remote.router.time(&address.key);
         sight
     }
 

@@ -13,6 +13,7 @@ pub(crate) mod format;
 mod glance;
 mod journal;
 mod lease;
+mod life;
 mod look;
 mod modify;
 mod outdate;
@@ -33,7 +34,7 @@ use std::time::Duration;
 use foldhash::HashMap;
 use parking_lot::Mutex;
 use seawall_local::Clock;
-use seawall_remote::{Client, Fault, Key, NodeStatus, Partition, Store, Timing};
+use seawall_remote::{Fault, Key, NodeStatus, Pools, Router, Timing};
 use tokio::runtime::Handle;
 
 pub(crate) use self::claims::Claims;
@@ -42,7 +43,7 @@ use self::format::names::Names;
 use self::format::notice::{Kind, Notice};
 use self::format::record::Token;
 pub(crate) use self::glance::Missed;
-use self::journal::Desk;
+use self::journal::{Desk, Journals};
 pub(crate) use self::lease::DEAD_LEASE;
 pub(crate) use self::proof::Proof;
 use self::queue::Queue;
@@ -58,14 +59,14 @@ const LONGEST_HEARTBEAT: Duration = Duration::from_millis(250);
 
 /// An instance's remote tier.
 pub(crate) struct Remote {
-    client: Client,
-    /// The store, if the file gives some caches pools of their own.
-    partition: Option<Arc<Partition>>,
+    router: Router,
     names: Arc<Names>,
     coherence: Arc<Coherence>,
     queue: Arc<Queue>,
     /// By journal.
     appending: Mutex<HashMap<Key, Arc<Desk>>>,
+    /// By the prefix of their cache.
+    journals: Mutex<HashMap<Key, Arc<Journals>>>,
     deadline: Duration,
     runtime: Handle,
     /// Tokens count up from a random start, so no two anywhere are alike.
@@ -88,8 +89,7 @@ pub struct RemoteStatus {
 
 impl Remote {
     pub async fn connect(
-        store: Arc<dyn Store>,
-        pools: Vec<(String, Arc<dyn Store>)>,
+        pools: Pools,
         Settings { namespace, deadline, bound }: Settings,
         clock: Clock,
         tags: Arc<Tags>,
@@ -98,25 +98,23 @@ impl Remote {
         getrandom::fill(&mut random).map_err(Fault::config)?;
         let first_token = u128::from_le_bytes(random);
 
-        let partition = (!pools.is_empty()).then(|| Arc::new(Partition::new(store.clone(), pools)));
-        let store = partition.clone().map_or(store, |partition| partition);
-        let limits = store.limits();
+        let limits = pools.limits();
         let names = Arc::new(Names::new(&namespace, limits.longest_key));
         let id = (first_token >> 64) as u64 | 1;
         let queue = Arc::new(Queue::new(limits.rewind, &names, id));
         let coherence =
             Arc::new(Coherence::new(id, names.clone(), bound, clock, tags, queue.clone()));
         let timing = Timing { deadline, heartbeat: LONGEST_HEARTBEAT.min(bound / 4) };
-        let client = Client::start(store, timing, coherence.clone()).await?;
+        let router = Router::start(pools, &names.namespace, timing, coherence.clone()).await?;
 
         let (runtime, tokens) = (Handle::current(), AtomicU64::new(0));
         let remote = Arc::new(Self {
-            client,
-            partition,
+            router,
             names,
             coherence,
             queue,
             appending: Mutex::default(),
+            journals: Mutex::default(),
             deadline,
             runtime,
             first_token,
@@ -128,7 +126,7 @@ impl Remote {
 
     /// Keeps the cache called `name` in one of the file's pools.
     pub fn assign(&self, name: &str, pool: &str) {
-        self.partition.as_ref().inspect(|pools| pools.assign(&self.names.prefix(name), pool));
+        self.router.assign(&self.names.prefix(name), pool);
     }
 
     fn token(&self) -> Token {
@@ -140,7 +138,7 @@ impl Remote {
     }
 
     pub fn status(&self) -> RemoteStatus {
-        let (nodes, listening) = (self.client.status(), self.coherence.moment().covered);
+        let (nodes, listening) = (self.router.status(), self.coherence.moment().covered);
         RemoteStatus { nodes, listening, queued: self.queue.owed() }
     }
 
@@ -148,7 +146,7 @@ impl Remote {
     pub async fn invalidate_tag(&self, name: &str, here: impl FnOnce()) -> Result<(), Error> {
         let notice = self.notice(Kind::Tag, &[&self.names.namespace, name.as_bytes()].concat());
         let invalidation = self.queue.of_tag(self.names.tag(name), Names::stripe(name), notice);
-        let ticket = self.queue.open(vec![invalidation]);
+        let ticket = self.open(vec![invalidation]);
         here();
         self.apply(ticket).await
     }

@@ -56,16 +56,20 @@ impl<K: Key, V: Value> Engine<K, V> {
         let notice = Notice { sender: NOBODY, kind: Kind::Key, subject: &address.key }.to_bytes();
         let write = space.write(&address.key, token, &record, sight.unchanged(), Some(notice));
 
-        let (reply, invalidation) =
-            (remote.client.send([write]), vec![space.invalidation(&address.key)]);
-        let announcing = remote.announce(&invalidation);
+        let (coverage, invalidation) = (claims.coverage, vec![space.invalidation(&address.key)]);
+        let reply = remote.router.send_to_all([write], &coverage);
+        let announcing = remote.announce(&invalidation, &coverage);
         let reply = reply.await.remove(0);
         self.announce(key);
         self.invalidate(key);
         let is_done = reply.map_err(failure)? == Reply::Done;
         if is_done {
             announcing.finish(&mut [true]).await;
-            remote.queue.open(invalidation).confirm(vec![true]);
+            let ticket = remote.open(invalidation);
+            ticket.coverage.note(coverage.reach());
+            if !ticket.confirm(vec![true]) {
+                return Err(Error::Queued);
+            }
         }
         Ok(is_done.then_some(value))
     }

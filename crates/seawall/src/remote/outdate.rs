@@ -32,9 +32,10 @@ impl<K: Key, V: Value> Notified<'_, K, V> {
         let get = |(at, address): (usize, &Address)| (at, Request::get(address.key.clone()));
         let (mut asked, mut requests): (Vec<_>, Vec<_>) =
             addresses.iter().enumerate().map(get).unzip();
-        let announcing = remote.announce(&ticket.invalidations);
+        let announcing = remote.announce(&ticket.invalidations, &ticket.coverage);
         for attempt in 0..=ATTEMPTS {
-            let replies = remote.client.send(std::mem::take(&mut requests));
+            let replies =
+                remote.router.send_to_all(std::mem::take(&mut requests), &ticket.coverage);
             for (at, reply) in std::mem::take(&mut asked).into_iter().zip(replies.await) {
                 let next = match reply {
                     Ok(Reply::Done) => Next::Nothing,
@@ -57,7 +58,7 @@ impl<K: Key, V: Value> Notified<'_, K, V> {
         announcing.finish(&mut applied).await;
         let rest = ticket.invalidations.iter().zip(&applied).filter(|(_, applied)| !**applied);
         let rest: Vec<_> = rest.map(|(invalidation, _)| invalidation.clone()).collect();
-        let deleted = remote.delete(&rest).await;
+        let deleted = remote.delete(&rest, &ticket.coverage).await;
         let unapplied = applied.iter_mut().filter(|applied| !**applied);
         unapplied.zip(deleted).for_each(|(applied, deleted)| *applied = deleted);
         if ticket.confirm(applied) { Ok(()) } else { Err(Error::Queued) }

@@ -4,7 +4,7 @@
 //! server short of memory would evict it first, as nothing reads it.
 
 use futures_util::StreamExt;
-use seawall_remote::{Fault, Key, Request};
+use seawall_remote::{Fault, Key, Reach, Request};
 
 use super::Remote;
 use super::format::record;
@@ -18,7 +18,7 @@ impl Remote {
     /// Returns how many it removed. The tag must be invalid already.
     pub async fn purge(&self, tag: &str) -> Result<usize, Fault> {
         let mut removed = 0;
-        for connection in self.client.connections().await? {
+        for connection in self.router.connections().await? {
             let mut pages = connection.keys(&self.names.namespace);
             let silent = |_| Fault::unavailable("a node stopped listing its keys");
             while let Some(page) =
@@ -33,7 +33,8 @@ impl Remote {
     }
 
     async fn purge_among(&self, keys: &[Key], tag: &str) -> Result<usize, Fault> {
-        let reads = self.client.send(keys.iter().cloned().map(Request::get));
+        let coverage = self.router.coverage();
+        let reads = self.router.send_to_all(keys.iter().cloned().map(Request::get), &coverage);
         let mut deletes = Vec::new();
         for (key, reply) in keys.iter().zip(reads.await) {
             let head = found(reply?).and_then(|raw| record::parse(&raw));
@@ -41,7 +42,10 @@ impl Remote {
                 deletes.push(Request::delete(key.clone(), None));
             }
         }
-        let replies = self.client.send(deletes).await;
+        let replies = self.router.send_to_all(deletes, &coverage).await;
+        if coverage.reach() != Reach::All {
+            return Err(Fault::unavailable("one side of the pool could not be reached"));
+        }
         replies.into_iter().try_fold(0, |removed, reply| reply.map(|_| removed + 1))
     }
 }

@@ -37,8 +37,7 @@ impl<K: Key, V: Value> Tier<K, V> {
         let addresses: Vec<_> = keys.map(|key| self.address(key)).collect();
         let invalidation = |address: &Address| self.space.invalidation(&address.key);
         // If one key is unfit, the others' invalidations are left owed.
-        let ticket =
-            self.space.remote.queue.open(addresses.iter().flatten().map(invalidation).collect());
+        let ticket = self.space.remote.open(addresses.iter().flatten().map(invalidation).collect());
         Ok(Notified {
             tier: self,
             addresses: addresses.into_iter().collect::<Result<_, _>>()?,
@@ -48,7 +47,7 @@ impl<K: Key, V: Value> Tier<K, V> {
 
     /// Clears the cache everywhere. `here` does it in this instance.
     pub async fn clear(&self, here: impl FnOnce()) -> Result<(), Error> {
-        let ticket = self.space.remote.queue.open(self.space.clear.to_vec());
+        let ticket = self.space.remote.open(self.space.clear.to_vec());
         here();
         self.space.remote.apply(ticket).await
     }
@@ -61,11 +60,12 @@ impl<'t, K: Key, V: Value> Notified<'t, K, V> {
     }
 
     pub fn announce(&self) -> Announcing<'t> {
-        self.tier.space.remote.announce(&self.ticket.invalidations)
+        self.tier.space.remote.announce(&self.ticket.invalidations, &self.ticket.coverage)
     }
 
-    /// Says that a fenced write has done the work of the deletes.
-    pub async fn confirm(self, announcing: Announcing<'_>) -> Result<(), Error> {
+    /// Says that the fills of `claims` have done the work of the deletes.
+    pub async fn confirm(self, claims: &Claims, announcing: Announcing<'_>) -> Result<(), Error> {
+        self.ticket.coverage.note(claims.coverage.reach());
         let mut applied = vec![true; self.addresses.len()];
         announcing.finish(&mut applied).await;
         if self.ticket.confirm(applied) { Ok(()) } else { Err(Error::Queued) }
@@ -97,8 +97,8 @@ impl<'t, K: Key, V: Value> Notified<'t, K, V> {
             requests.push(lease.take(space, Condition::Always, Some(notice)));
             claims.list.push(Claim::new(address, Hold::Leased(lease)));
         }
-        let leases = remote.client.send(requests);
-        let announcing = remote.announce(&ticket.invalidations);
+        let leases = remote.router.send_to_all(requests, &ticket.coverage);
+        let announcing = remote.announce(&ticket.invalidations, &ticket.coverage);
         claims.read_versions(needs).await;
 
         let (mut replies, mut kept) = (leases.await.into_iter(), Versions::default());
@@ -122,7 +122,7 @@ impl<'t, K: Key, V: Value> Notified<'t, K, V> {
         let refused =
             claims.list.iter().zip(&ticket.invalidations).filter(|(claim, _)| is_refused(claim));
         let refused: Vec<_> = refused.map(|(_, invalidation)| invalidation.clone()).collect();
-        let mut deleted = remote.delete(&refused).await.into_iter();
+        let mut deleted = remote.delete(&refused, &ticket.coverage).await.into_iter();
         let is_applied = |claim: &mut Claim| match is_refused(claim) {
             true => deleted.next() == Some(true),
             false => claim.lease().is_some(),

@@ -3,12 +3,13 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use seawall_remote::{Fault, Key};
+use seawall_remote::{Companions, Fault, Key};
 
 use super::Remote;
-use super::format::names::{LANES, Names, STRIPES};
+use super::format::names::{LANES, Names};
 use super::format::notice::Kind;
 use super::format::record::{Head, Id, to_millis};
+use super::journal::Journals;
 use super::proof::Rechecks;
 use super::queue::{Cover, Invalidation};
 use super::versions::Versions;
@@ -19,7 +20,8 @@ pub(super) struct Space {
     pub remote: Arc<Remote>,
     pub prefix: Key,
     pub lanes: [Key; LANES],
-    pub journals: [Key; STRIPES],
+    near_lanes: Companions,
+    pub journals: Arc<Journals>,
     /// What a `clear` consists of.
     pub clear: Cover,
     /// The longest that an entry without a TTL of its own is kept, in milliseconds.
@@ -64,11 +66,22 @@ impl Space {
             guard: None,
             cover: None,
         };
-        let journals = Names::journals(&prefix);
-        let clear = lanes.iter().chain(&journals).map(delete).collect();
+        let (near_lanes, journals) = (remote.router.companions(&lanes), remote.journals(&prefix));
+        let clear = lanes.iter().chain(&journals.keys).map(delete).collect();
         let (usual_life, is_active) = (to_millis(freshness.longest()), freshness.is_active);
         let (rechecks, counts) = Default::default();
-        Self { remote, prefix, lanes, journals, clear, usual_life, is_active, rechecks, counts }
+        Self {
+            remote,
+            prefix,
+            lanes,
+            near_lanes,
+            journals,
+            clear,
+            usual_life,
+            is_active,
+            rechecks,
+            counts,
+        }
     }
 
     pub fn invalidation(&self, key: &Key) -> Invalidation {
@@ -80,8 +93,7 @@ impl Space {
     /// A `clear` deletes them all, so instances need not agree on this.
     #[inline]
     pub fn lane(&self, key: &Key) -> u8 {
-        self.remote.client.neighbour(key, self.lanes.iter().map(|lane| &lane[..])).unwrap_or(0)
-            as u8
+        self.remote.router.neighbour(key, &self.near_lanes, 0).unwrap_or(0) as u8
     }
 
     #[inline]

@@ -14,12 +14,14 @@ use super::coherence::{Follower, Moment};
 use super::directory::Directory;
 use super::format::key_text::Unfit;
 use super::format::names::{Address, LONGEST_PREFIX};
+use super::format::part::Part;
 use super::format::payload;
 use super::format::record::{Body, Form, Head, Id, Shape, to_millis, to_span};
 use super::look::Sight;
 use super::proof::Proof;
 use super::space::{Space, count};
 use crate::answer::Note;
+use crate::builder::Settings;
 use crate::cache::{Key, Value};
 use crate::codec::{Codec, CodecError};
 use crate::engine::Engine;
@@ -40,6 +42,7 @@ pub(crate) struct Tier<K, V> {
     pub(super) space: Arc<Space>,
     coding: Coding<K, V>,
     shape: Shape,
+    route_by: Option<Part>,
     /// `None` if the cache has no local tier.
     directory: Option<Directory<K>>,
     /// The load of every flight that only copies from here.
@@ -86,21 +89,15 @@ impl Remote {
 }
 
 impl<K: Key, V: Value> Tier<K, V> {
-    pub fn new(
-        remote: Arc<Remote>,
-        name: &str,
-        coding: Coding<K, V>,
-        version: u32,
-        freshness: &Freshness,
-        has_local: bool,
-    ) -> Self {
-        let prefix = remote.names.prefix(name);
+    pub fn new(remote: Arc<Remote>, name: &str, coding: Coding<K, V>, settings: &Settings) -> Self {
+        let (prefix, version) = (remote.names.prefix(name), settings.version);
         Self {
             copying: Load::new(&remote.coherence.tags, None, None, true, Default::default()),
-            space: Arc::new(Space::new(remote, prefix, freshness)),
+            space: Arc::new(Space::new(remote, prefix, &settings.freshness())),
             shape: Shape { version, codec: crc32fast::hash(coding.value.name().as_bytes()) },
             coding,
-            directory: has_local.then(Directory::new),
+            route_by: settings.route_by.as_deref().map(Part::new),
+            directory: (!settings.remote_only).then(Directory::new),
             turns: std::array::from_fn(|_| Mutex::default()),
         }
     }
@@ -127,10 +124,14 @@ impl<K: Key, V: Value> Tier<K, V> {
     #[inline]
     pub(super) fn address<Q: Lookup<K> + ?Sized, E>(&self, key: &Q) -> Result<Address, Error<E>> {
         let mut text = self.space.prefix.clone();
-        match (self.coding.key)(&key.to_key(), &mut text) {
-            Ok(()) => Ok(self.space.remote.names.fit(text)),
-            Err(cause) => Err(Error::Invalid(format!("the key's `Serialize` failed: {cause}"))),
+        if let Err(cause) = (self.coding.key)(&key.to_key(), &mut text) {
+            return Err(Error::Invalid(format!("the key's `Serialize` failed: {cause}")));
         }
+        if let Some(part) = &self.route_by {
+            let lacking = || Error::Invalid(format!("the key has no part {part} for `route_by`"));
+            text = part.braced(&text, self.space.prefix.len()).ok_or_else(lacking)?;
+        }
+        Ok(self.space.remote.names.fit(text))
     }
 
     /// The body and payload for `fill`, as loaded just now under the lease `id`.
@@ -146,7 +147,7 @@ impl<K: Key, V: Value> Tier<K, V> {
         });
         let form = packed.as_ref().map_or(Form::Plain, |(form, _)| *form);
         let [due, ttl, kept] = [fill.life.due, fill.life.ttl, fill.life.kept].map(to_millis);
-        let loaded_at = self.space.remote.client.time(key);
+        let loaded_at = self.space.remote.router.time(key);
         let payload = packed.map(|(_, payload)| payload.into());
         let unfit = |cause| Fault::refused(format!("it cannot be encoded: {cause}"));
         (Body { id, shape: self.shape, form, loaded_at, due, ttl, kept }, payload.map_err(unfit))

@@ -18,7 +18,7 @@ use super::format::record::Id;
 pub(crate) struct Version {
     pub id: u64,
     /// By its node's clock. Not every server can tell, or can lengthen a TTL without shortening it.
-    expires: u64,
+    pub expires: u64,
 }
 
 /// `Ok(None)` if the key is empty, or has yet to be fetched.
@@ -34,7 +34,7 @@ pub(super) struct Versions {
 impl Version {
     /// Any bytes are some version, so that junk under the key does no harm.
     #[inline]
-    fn parse(bytes: &[u8]) -> Self {
+    pub(super) fn parse(bytes: &[u8]) -> Self {
         let number = |at: usize| bytes.get(at..).and_then(<[u8]>::first_chunk).copied();
         let [id, expires] = [0, 8].map(|at| number(at).map_or(u64::MAX, u64::from_le_bytes));
         Self { id, expires }
@@ -52,7 +52,7 @@ impl Version {
     /// Gives it twice the life that is `needed`, so that few loads have to renew it.
     fn write(&mut self, remote: &Remote, key: &Key, needed: u64, only_if: Condition) -> Request {
         let life = needed.saturating_mul(2);
-        self.expires = remote.client.time(key).saturating_add(life);
+        self.expires = remote.router.time(key).saturating_add(life);
         let value = self.to_bytes();
         Request::put(key.clone(), Put { value, ttl: server_ttl(life), only_if, notice: None })
     }
@@ -154,13 +154,13 @@ impl Versions {
         let mut requests = Vec::new();
         for (key, known) in &mut self.known {
             if let Ok(Some(version)) = known
-                && version.expires < remote.client.time(key).saturating_add(needed)
+                && version.expires < remote.router.time(key).saturating_add(needed)
             {
                 let same = Condition::StartsWith(version.to_bytes());
                 requests.push(version.write(remote, key, needed, same));
             }
         }
-        drop(remote.client.send(requests));
+        drop(remote.router.send(requests));
     }
 }
 
@@ -180,7 +180,7 @@ impl Remote {
         let rewinds = self.queue.rewinds();
         let replies = match self.queue.is_busy() {
             true => Either::Left(Box::pin(self.ask_warily(requests.into_iter().collect()))),
-            false => Either::Right(self.client.send(requests)),
+            false => Either::Right(self.router.send(requests)),
         };
         replies.map(move |mut replies| {
             // What is owed since the restart was not yet in doubt when these were sent.
@@ -192,12 +192,17 @@ impl Remote {
     }
 
     async fn ask_warily(&self, mut requests: Vec<Request>) -> Replies {
-        let doubts = self.queue.doubts(&requests, self.deadline).await;
-        let mut is_doubted = doubts.iter();
-        requests.retain(|_| is_doubted.next() == Some(&false));
-        let mut replies = self.client.send(requests).await.into_iter();
+        let reaches = self.queue.reaches(&requests, self.deadline).await;
+        let sent = Vec::from_iter(reaches.iter().map(|reach| self.router.shields(*reach)));
+        let mut is_sent = sent.iter();
+        requests.retain(|_| is_sent.next() == Some(&true));
+        let mut replies = self.router.send(requests).await.into_iter();
         let doubt = Fault::unavailable("an invalidation of the key is queued");
-        let reply = |doubted| if doubted { Some(Err(doubt.clone())) } else { replies.next() };
-        doubts.into_iter().filter_map(reply).collect()
+        // A fence may have fallen while they were on their way.
+        let reply = |(is_sent, reach): (bool, _)| {
+            let reply = is_sent.then(|| replies.next()).flatten();
+            reply.filter(|_| self.router.shields(reach)).unwrap_or_else(|| Err(doubt.clone()))
+        };
+        sent.into_iter().zip(reaches).map(reply).collect()
     }
 }

@@ -1,9 +1,11 @@
 //! A store, a database, and the instances that join them.
 
 use std::any::Any;
+use std::collections::HashMap;
 use std::ops::Deref;
 pub use std::sync::Arc;
 
+use seawall::route::{self, Hashing, Pairing, Pool, Ring, Stage};
 use seawall::testing::{FaultyStore, MemoryStore};
 use seawall::{SeawallBuilder, Store};
 use seawall_remote::{Condition, Put, Reply, Request};
@@ -20,8 +22,8 @@ macro_rules! everywhere {
     (and $more:tt $($test:ident),+ $(,)?) => {$(
         mod $test {
             everywhere!(@more $test: $more);
-            everywhere!(@memory $test: channel, no_channel, three_nodes);
-            everywhere!(@real $test: redis, cluster, redis_proxy, memcached, memcached_proxy);
+            everywhere!(@memory $test: channel, no_channel, three_nodes, mirror, migration);
+            everywhere!(@real $test: redis, cluster, redis_proxy, memcached, memcached_proxy, mirrored_rings);
         }
     )+};
     (@more $test:ident: [$($backend:ident)?]) => { $(everywhere!(@memory $test: $backend);)? };
@@ -41,7 +43,9 @@ macro_rules! everywhere {
 }
 
 pub struct Fleet {
+    /// With a pool of several, the first.
     pub store: Arc<dyn Store>,
+    pool: Option<Pool>,
     /// The same store, if it is in memory.
     memory: Option<MemoryStore>,
     pub db: Arc<Database>,
@@ -68,6 +72,7 @@ impl Fleet {
         let store = Arc::new(memory.clone());
         Self {
             store,
+            pool: None,
             memory: Some(memory),
             db: Arc::default(),
             is_proxied: false,
@@ -80,6 +85,7 @@ impl Fleet {
         let store = seawall_remote::open(&url).unwrap();
         Self {
             store,
+            pool: None,
             memory: None,
             db: Arc::default(),
             is_proxied: false,
@@ -102,6 +108,36 @@ impl Fleet {
 
     pub fn three_nodes() -> Self {
         Self::on(MemoryStore::new().with_nodes(3))
+    }
+
+    /// Its own store is the first side, and `others` are a ring on the second.
+    fn paired(self, pairing: Pairing, others: Vec<Arc<dyn Store>>) -> Self {
+        let sides = [Ring::single(self.store.clone()), ring(others)];
+        Self { pool: Some(Pool::Pair(sides, pairing)), ..self }
+    }
+
+    pub fn mirror() -> Self {
+        Self::channel()
+            .paired(Pairing::Mirror(route::Read::Random), vec![Arc::new(MemoryStore::new())])
+    }
+
+    /// To a ring that has the old store too.
+    pub fn migration() -> Self {
+        let old = Self::no_channel();
+        let new = vec![old.store.clone(), Arc::new(MemoryStore::new().without_channel())];
+        old.paired(Pairing::Migration(Stage::Fill), new)
+    }
+
+    pub fn mirrored_rings() -> Self {
+        let servers = (Redis::start(), Redis::start(), Memcached::start());
+        let others =
+            [servers.1.url(), servers.2.url()].map(|url| seawall_remote::open(&url).unwrap());
+        Self::at(servers.0.url(), servers)
+            .paired(Pairing::Mirror(route::Read::Second), others.into())
+    }
+
+    fn pool(&self) -> Pool {
+        self.pool.clone().unwrap_or_else(|| Pool::single(self.store.clone()))
     }
 
     pub fn redis() -> Self {
@@ -166,14 +202,19 @@ impl Fleet {
     pub async fn wall(&self) -> Seawall {
         match self.is_embedded {
             true => self.builder().local(),
-            false => self.builder().connect_to(self.store.clone()).await.unwrap(),
+            false => self.builder().connect_to_pool(self.pool()).await.unwrap(),
         }
     }
 
     /// An instance, and its network to break.
     pub async fn faulty_wall(&self) -> (Seawall, FaultyStore) {
         let network = FaultyStore::new(self.store.clone(), 1);
-        (self.builder().connect_to(Arc::new(network.clone())).await.unwrap(), network)
+        let mut paths = HashMap::<_, Arc<dyn Store>>::new();
+        let pool = self.pool().map(|route::Member { node, .. }| {
+            let path = || Arc::new(network.beside(node.clone())) as _;
+            paths.entry(Arc::as_ptr(node).addr()).or_insert_with(path).clone()
+        });
+        (self.builder().connect_to_pool(pool).await.unwrap(), network)
     }
 
     pub async fn join_with(&self, settings: impl FnOnce(Settings) -> Settings) -> Member {
@@ -196,6 +237,11 @@ impl Fleet {
     pub async fn witness(&self) -> Member {
         self.join_with(|cache| cache.remote_only()).await
     }
+}
+
+pub fn ring(stores: Vec<Arc<dyn Store>>) -> Ring {
+    let member = |(at, node)| route::Member { node, name: format!("node-{at}"), weight: 1 };
+    Ring::new(stores.into_iter().enumerate().map(member).collect(), Hashing::default()).unwrap()
 }
 
 impl Deref for Member {

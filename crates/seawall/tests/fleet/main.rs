@@ -20,6 +20,7 @@ mod loads;
 mod outages;
 mod pools;
 mod round_trips;
+mod routing;
 mod servers;
 mod tags;
 mod values;

@@ -11,7 +11,7 @@ fn file(text: &str) -> tempfile::NamedTempFile {
     file
 }
 
-async fn from_file(text: &str) -> Seawall {
+pub async fn from_file(text: &str) -> Seawall {
     Seawall::from_file(file(text)).await.unwrap()
 }
 

@@ -7,13 +7,13 @@ use std::time::Duration;
 use fastrand::Rng;
 use futures_util::TryFutureExt;
 use futures_util::future::try_join_all;
-use seawall::testing::FaultyStore;
 use seawall::{Answer, Cache, Error, Loaded, Seawall};
 use tokio::sync::RwLock;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::MS;
 use crate::history::{History, Moment, Reach, Read, Write};
+use crate::servers::Network;
 
 /// Key 0 has no tags. Odd keys declare theirs, and the other even ones learn theirs as they load.
 pub const KEYS: usize = 5;
@@ -39,7 +39,7 @@ pub struct Instance {
     pub rows: Cache<usize, u64>,
     /// Each holds a row that its loader read through `rows`.
     pub pages: Cache<usize, u64>,
-    pub network: FaultyStore,
+    pub network: Network,
     pub origin: Arc<Origin>,
 }
 

@@ -5,13 +5,13 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
 use fastrand::Rng;
-use seawall::testing::{FaultyStore, MemoryStore};
 use seawall::{Batched, Error, Loaded, LoadingCache, Seawall};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::history::{History, Reach, Read, Write};
-use crate::{BOUND, INSTANCES, LENGTH, MS, READERS, storm};
+use crate::servers::{Servers, Shape};
+use crate::{BOUND, INSTANCES, LENGTH, MS, READERS};
 
 const KEYS: usize = 24;
 
@@ -46,19 +46,15 @@ async fn list(rows: Rows, after: Option<usize>) -> Result<Vec<usize>, &'static s
     Ok(page)
 }
 
-pub async fn simulate(mut random: Rng) -> Arc<History> {
-    let store = MemoryStore::new().with_nodes(random.usize(1..=3));
-    let store = if random.u8(..3) == 0 { store.without_channel() } else { store };
+pub async fn simulate(mut random: Rng, shape: Shape) -> Arc<History> {
+    let servers = Servers::new(shape, &mut random);
     let (history, rows, delay) = (Arc::new(History::new()), Rows::default(), MS * random.u32(..20));
     let (is_active, life) = (random.bool(), MS * random.u32(200..6000));
     let life = random.bool().then_some(life);
 
     let (end, mut tasks, mut instances) = (Instant::now() + LENGTH, JoinSet::new(), Vec::new());
     for number in 0..INSTANCES {
-        let network = FaultyStore::new(Arc::new(store.clone()), random.u64(..));
-        network.set(|faults| faults.delay = Some(Duration::ZERO..=delay));
-        let wall =
-            Seawall::builder().tokio_clock().connect_to(Arc::new(network.clone())).await.unwrap();
+        let (wall, network) = servers.join(delay, &mut random).await;
         wall.origin("rows").max_loads(random.usize(1..=8)).max_wait(LENGTH * 5).build().unwrap();
         let (loaded, listed, cache) = (rows.clone(), rows.clone(), wall.cache("rows"));
         let cache = match (is_active, life) {
@@ -86,7 +82,7 @@ pub async fn simulate(mut random: Rng) -> Arc<History> {
             tasks.spawn(instance.clone().keep_reading(random.fork(), end));
         }
         tasks.spawn(instance.clone().keep_writing(random.fork(), end));
-        tasks.spawn(storm(network, store.clone(), delay, random.fork(), end));
+        tasks.spawn(network.storm(random.fork(), end));
         instances.push(instance);
     }
     tasks.join_all().await;

@@ -6,24 +6,26 @@
 mod actors;
 mod history;
 mod loading;
+mod servers;
 
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
 use fastrand::Rng;
-use seawall::Seawall;
-use seawall::testing::{FaultyStore, MemoryStore};
 use tokio::time::{Instant, sleep};
 
 use crate::actors::{Instance, KEYS, Origin};
 use crate::history::{History, Totals};
+use crate::servers::{Servers, Shape};
 
 const MS: Duration = Duration::from_millis(1);
 const BOUND: Duration = Duration::from_secs(1);
 const LENGTH: Duration = Duration::from_secs(12);
 const INSTANCES: usize = 3;
 const READERS: usize = 3;
+const ROUTED: [Shape; 5] =
+    [Shape::Ring, Shape::Mirror, Shape::Migration, Shape::Mirror, Shape::Rollout];
 
 fn seeds() -> Range<u64> {
     let Ok(range) = std::env::var("SEAWALL_SEEDS") else { return 0..40 };
@@ -33,13 +35,13 @@ fn seeds() -> Range<u64> {
 
 #[test]
 fn with_delays_alone_a_load_needs_an_invalidation_before_it() {
-    let totals = run_seeds(false);
+    let totals = run_seeds(&[Shape::OneStore], false);
     assert!(totals.remote_answers > 0 && totals.loads > 0 && totals.queued == 0, "{totals:?}");
 }
 
 #[test]
 fn under_faults_no_invalidated_value_is_served_and_no_read_fails() {
-    let totals = run_seeds(true);
+    let totals = run_seeds(&[Shape::OneStore], true);
     assert!(totals.remote_answers > 0 && totals.loads > 0, "{totals:?}");
     assert!(seeds().count() < 10 || totals.queued > 0, "{totals:?}");
 }
@@ -47,27 +49,56 @@ fn under_faults_no_invalidated_value_is_served_and_no_read_fails() {
 #[test]
 fn under_faults_a_loading_cache_hides_no_row_and_loses_no_refresh() {
     let totals = seeds()
-        .map(|seed| run(seed, true, loading::simulate))
+        .map(|seed| run(seed, true, |random| loading::simulate(random, Shape::OneStore)))
         .fold(Totals::default(), Totals::plus);
     assert!(seeds().count() < 10 || totals.reads > 0 && totals.queued > 0, "{totals:?}");
 }
 
 #[test]
+fn a_ring_a_mirror_and_a_migration_need_no_more_loads_than_one_store() {
+    let totals = run_seeds(&[Shape::Ring, Shape::Mirror, Shape::Migration], false);
+    assert!(totals.remote_answers > 0 && totals.loads > 0 && totals.queued == 0, "{totals:?}");
+}
+
+#[test]
+fn under_faults_a_ring_a_mirror_and_a_migration_serve_no_invalidated_value() {
+    let totals = run_seeds(&ROUTED, true);
+    assert!(seeds().count() < 10 || totals.remote_answers > 0 && totals.queued > 0, "{totals:?}");
+}
+
+#[test]
+fn under_faults_a_loading_cache_on_any_pool_hides_no_row_and_loses_no_refresh() {
+    let simulate =
+        |seed| run(seed, true, |random| loading::simulate(random, shape_of(seed, &ROUTED)));
+    let totals = seeds().map(simulate).fold(Totals::default(), Totals::plus);
+    assert!(seeds().count() < 10 || totals.reads > 0 && totals.queued > 0, "{totals:?}");
+}
+
+#[test]
 fn a_follower_that_has_given_back_its_permit_strands_no_nested_read() {
-    run_seed(1388, false);
+    run_seed(1388, Shape::OneStore, false);
 }
 
 #[test]
 fn a_seed_always_gives_the_same_history() {
-    assert_eq!(run_seed(7, true), run_seed(7, true));
+    for shape in [Shape::OneStore, Shape::Mirror] {
+        assert_eq!(run_seed(7, shape, true), run_seed(7, shape, true));
+    }
 }
 
-fn run_seeds(is_stormy: bool) -> Totals {
-    seeds().map(|seed| run_seed(seed, is_stormy)).fold(Totals::default(), Totals::plus)
+/// Each seed takes one of the shapes in turn.
+fn shape_of(seed: u64, shapes: &[Shape]) -> Shape {
+    shapes[seed as usize % shapes.len()]
 }
 
-fn run_seed(seed: u64, is_stormy: bool) -> Totals {
-    run(seed, is_stormy, |random| simulate(random, is_stormy))
+fn run_seeds(shapes: &[Shape], is_stormy: bool) -> Totals {
+    seeds()
+        .map(|seed| run_seed(seed, shape_of(seed, shapes), is_stormy))
+        .fold(Totals::default(), Totals::plus)
+}
+
+fn run_seed(seed: u64, shape: Shape, is_stormy: bool) -> Totals {
+    run(seed, is_stormy, |random| simulate(random, shape, is_stormy))
 }
 
 fn run<F: Future<Output = Arc<History>>>(
@@ -83,11 +114,8 @@ fn run<F: Future<Output = Arc<History>>>(
     history.check(is_stormy).unwrap_or_else(|breach| panic!("seed {seed}: {breach}"))
 }
 
-async fn simulate(mut random: Rng, is_stormy: bool) -> Arc<History> {
-    let mut store = MemoryStore::new().with_nodes(random.usize(1..=3));
-    if random.u8(..3) == 0 {
-        store = store.without_channel();
-    }
+async fn simulate(mut random: Rng, shape: Shape, is_stormy: bool) -> Arc<History> {
+    let servers = Servers::new(shape, &mut random);
     let (history, delay) = (Arc::new(History::new()), MS * random.u32(..20));
     let origin = Arc::new(Origin::new(history.clone(), is_stormy));
     let ttl = if is_stormy && random.bool() { MS * random.u32(..3000) } else { Duration::MAX };
@@ -95,10 +123,7 @@ async fn simulate(mut random: Rng, is_stormy: bool) -> Arc<History> {
 
     let mut instances = Vec::new();
     for number in 0..INSTANCES {
-        let network = FaultyStore::new(Arc::new(store.clone()), random.u64(..));
-        network.set(|faults| faults.delay = Some(Duration::ZERO..=delay));
-        let wall =
-            Seawall::builder().tokio_clock().connect_to(Arc::new(network.clone())).await.unwrap();
+        let (wall, network) = servers.join(delay, &mut random).await;
         let max_loads = if random.bool() { random.usize(1..=2) } else { 64 };
         wall.origin("db").max_loads(max_loads).max_wait(LENGTH * 5).build().unwrap();
         let remote_only = random.u8(..5) == 0;
@@ -122,7 +147,7 @@ async fn simulate(mut random: Rng, is_stormy: bool) -> Arc<History> {
         }
         tasks.spawn(instance.clone().keep_writing(random.fork(), end));
         if is_stormy {
-            tasks.spawn(storm(instance.network.clone(), store.clone(), delay, random.fork(), end));
+            tasks.spawn(instance.network.clone().storm(random.fork(), end));
         }
     }
     tasks.join_all().await;
@@ -143,36 +168,4 @@ async fn simulate(mut random: Rng, is_stormy: bool) -> Arc<History> {
         }
     }
     history
-}
-
-/// One fault after another on an instance's network, or at the store.
-async fn storm(
-    network: FaultyStore,
-    store: MemoryStore,
-    delay: Duration,
-    mut random: Rng,
-    end: Instant,
-) {
-    while Instant::now() < end {
-        sleep(MS * random.u32(..2500)).await;
-        let node = random.bool().then(|| "memory-0".to_owned());
-        match random.u8(..9) {
-            0 => store.restart(),
-            1 => store.evict(|_| random.u8(..3) == 0),
-            kind => network.set(|faults| {
-                faults.node = node;
-                match kind {
-                    2 => faults.down = true,
-                    3 => faults.frozen = true,
-                    4 | 5 => faults.deaf = true,
-                    6 => faults.full = true,
-                    7 => faults.loss = 0.1,
-                    _ => faults.delay = Some(Duration::ZERO..=MS * random.u32(50..1500)),
-                }
-            }),
-        }
-        sleep(MS * random.u32(..2500)).await;
-        network.heal();
-        network.set(|faults| faults.delay = Some(Duration::ZERO..=delay));
-    }
 }

@@ -1,5 +1,6 @@
 //! memcached's text protocol, with no socket.
 
+pub mod frame;
 mod read;
 #[cfg(test)]
 mod tests;
@@ -11,10 +12,10 @@ use std::time::Duration;
 use bytes::Bytes;
 use smallvec::SmallVec;
 
+pub(super) use self::frame::LONGEST_KEY;
 pub(super) use self::read::Progress;
 use crate::key::Key;
 
-pub(super) const LONGEST_KEY: usize = 250;
 /// Far above the 1 MiB that a server takes by default.
 pub(super) const LONGEST_VALUE: usize = 128 << 20;
 /// A larger expiry time is read as a Unix timestamp.

@@ -6,11 +6,10 @@ use std::ops::Range;
 use bytes::{Buf, BytesMut};
 use percent_encoding::percent_decode;
 
+use super::frame::{self, Frame, Framed};
 use super::{Answer, Command, Exchange, Item, LONGEST_VALUE};
 use crate::key::Key;
 
-/// A listing's lines are the longest, with three bytes for each of a key's.
-const LONGEST_LINE: usize = 4096;
 pub(super) const PAGE: usize = 1000;
 
 #[derive(Debug, PartialEq, Eq)]
@@ -27,32 +26,24 @@ impl Exchange {
     /// Takes what it can of its answers from `buffer`. Values are slices of it, not copies.
     pub fn read(&mut self, buffer: &mut BytesMut) -> Result<Progress, Surprise> {
         while let Some(command) = self.commands.get(self.answers.len()) {
-            let Some(end) = memchr::memchr(b'\n', &buffer[..buffer.len().min(LONGEST_LINE)]) else {
-                return match buffer.len() {
-                    ..LONGEST_LINE => Ok(Progress::Needs(1)),
-                    _ => Err("a line that is too long"),
-                };
+            let Frame { line, item, value, length } = match frame::next(buffer, LONGEST_VALUE)? {
+                Framed::Whole(frame) => frame,
+                Framed::Needs(bytes) => return Ok(Progress::Needs(bytes)),
             };
-            let line = buffer[..end].strip_suffix(b"\r").unwrap_or(&buffer[..end]);
-            if let Command::Retrieve { keys, with_cas } = command
-                && let Some(header) = line.strip_prefix(b"VALUE ")
+            if let (Command::Retrieve { keys, with_cas }, Some((key, cas)), Some(value)) =
+                (command, item, value)
             {
-                let (key, length, cas) = parse_header(header, *with_cas).ok_or("a bad header")?;
-                let whole = end + 1 + length + 2;
-                if buffer.len() < whole {
-                    return Ok(Progress::Needs(whole - buffer.len()));
-                }
-                if buffer[whole - 2..whole] != *b"\r\n" {
-                    return Err("a value of the wrong length");
-                }
+                let cas =
+                    (*with_cas == cas.is_some()).then(|| cas.unwrap_or(0)).ok_or("a bad header")?;
                 let place = self.place(keys.clone(), key).ok_or("a key that was not asked for")?;
-                buffer.advance(end + 1);
-                self.items[place] = Some(Item { value: buffer.split_to(length).freeze(), cas });
+                buffer.advance(value.start);
+                self.items[place] =
+                    Some(Item { value: buffer.split_to(value.len()).freeze(), cas });
                 buffer.advance(2);
             } else {
                 let answer = self.read_line(line)?;
                 self.answers.extend(answer);
-                buffer.advance(end + 1);
+                buffer.advance(length);
             }
         }
         Ok(Progress::Complete)
@@ -114,17 +105,4 @@ impl Exchange {
 
 fn starts(line: &[u8], words: &[&str]) -> bool {
     words.iter().any(|word| line.starts_with(word.as_bytes()))
-}
-
-/// Reads `key flags length [cas]`.
-fn parse_header(header: &[u8], with_cas: bool) -> Option<(&[u8], usize, u64)> {
-    let (key, rest) = header.split_at(memchr::memchr(b' ', header)?);
-    let mut numbers = rest[1..].split(|&byte| byte == b' ').map(number);
-    let length = usize::try_from(numbers.nth(1)??).ok()?;
-    let cas = if with_cas { numbers.next()?? } else { 0 };
-    (length <= LONGEST_VALUE && numbers.next().is_none()).then_some((key, length, cas))
-}
-
-fn number(digits: &[u8]) -> Option<u64> {
-    str::from_utf8(digits).ok()?.parse().ok()
 }

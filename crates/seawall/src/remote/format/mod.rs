@@ -5,5 +5,6 @@ pub mod journal;
 pub mod key_text;
 pub mod names;
 pub mod notice;
-pub mod payload;
+pub(super) mod part;
+pub(super) mod payload;
 pub mod record;

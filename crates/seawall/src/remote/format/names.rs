@@ -29,6 +29,13 @@ impl Address {
     }
 }
 
+/// What is kept under a key.
+pub enum Holds {
+    Record,
+    Version,
+    Journal,
+}
+
 /// The keys of one namespace.
 pub struct Names {
     /// With its colon.
@@ -62,6 +69,21 @@ impl Names {
     pub fn prefix_of<'k>(&self, key: &'k [u8]) -> Option<&'k [u8]> {
         let rest = key.strip_prefix(&self.namespace[..])?;
         Some(&key[..=self.namespace.len() + rest.iter().position(|byte| *byte == b':')?])
+    }
+
+    /// `None` for any other of Seawall's own keys.
+    pub fn holds(&self, key: &[u8]) -> Option<Holds> {
+        let in_namespace = key.strip_prefix(&self.namespace[..])?;
+        let name = match in_namespace.starts_with(b"!") {
+            true => in_namespace,
+            false => &key[self.prefix_of(key)?.len()..],
+        };
+        match name.split(|byte| *byte == b':').next()? {
+            b"!clear" | b"!tag" | b"!guard" | b"!epoch" => Some(Holds::Version),
+            b"!journal" => Some(Holds::Journal),
+            b"!pace" | b"!fence" => None,
+            _ => Some(Holds::Record),
+        }
     }
 
     pub fn lanes(prefix: &Key) -> [Key; LANES] {

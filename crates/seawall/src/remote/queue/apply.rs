@@ -4,12 +4,13 @@ use std::ops::Bound::{Excluded, Unbounded};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use seawall_remote::Request;
+use seawall_remote::{Coverage, Reach, Request};
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::error::Error;
 use crate::remote::Remote;
 
+use super::ledger::Debt;
 use super::{Invalidation, Queue, Ticket};
 
 /// How far back invalidations are repeated after a failover. An old primary goes on confirming them
@@ -21,22 +22,32 @@ const REST_PER_WORK: u32 = 20;
 const RETRIED_AT_ONCE: usize = 1024;
 
 impl Remote {
+    /// Call it before invalidating the local tier, so that a read which begins in between cannot
+    /// bring the old value back from the remote one.
+    pub(in crate::remote) fn open(&self, invalidations: Vec<Invalidation>) -> Ticket<'_> {
+        self.queue.open(invalidations, self.router.coverage())
+    }
+
     /// Applies a ticket's invalidations.
     pub(in crate::remote) async fn apply(&self, ticket: Ticket<'_>) -> Result<(), Error> {
-        let confirmed = self.delete(&ticket.invalidations).await;
+        let confirmed = self.delete(&ticket.invalidations, &ticket.coverage).await;
         if ticket.confirm(confirmed) { Ok(()) } else { Err(Error::Queued) }
     }
 
     /// Returns which have been applied.
-    pub(in crate::remote) async fn delete(&self, invalidations: &[Invalidation]) -> Vec<bool> {
+    pub(in crate::remote) async fn delete(
+        &self,
+        invalidations: &[Invalidation],
+        coverage: &Coverage,
+    ) -> Vec<bool> {
         let guard =
             |one: &Invalidation| Some(Request::delete(self.names.guards[one.guard?].clone(), None));
-        let guards = self.client.send(invalidations.iter().filter_map(guard));
+        let guards = self.router.send_to_all(invalidations.iter().filter_map(guard), coverage);
         let mut guards = guards.await.into_iter();
         let delete =
             |one: &Invalidation| Request::delete(one.key.clone(), Some(one.notice.clone()));
-        let deletes = self.client.send(invalidations.iter().map(delete));
-        let announcing = self.announce(invalidations);
+        let deletes = self.router.send_to_all(invalidations.iter().map(delete), coverage);
+        let announcing = self.announce(invalidations, coverage);
         let deletes = deletes.await;
         let mut confirmed = Vec::with_capacity(invalidations.len());
         for (one, deleted) in invalidations.iter().zip(deletes) {
@@ -51,33 +62,46 @@ impl Remote {
         self.queue.drain().await
     }
 
-    /// Tries once each invalidation that is owed to a node that is up.
+    /// Tries once each invalidation that is owed, if it would get further now.
     async fn pay(&self) {
         let mut after = Unbounded;
         loop {
-            let (some, serials): (Vec<_>, Vec<_>) = {
+            let (whole, partial): (Vec<_>, Vec<_>) = {
                 let ledger = self.queue.ledger.lock();
                 let next = || ledger.owed.range((after.clone(), Unbounded)).take(RETRIED_AT_ONCE);
                 let Some((last, _)) = next().last() else { return };
-                let payable = next().filter(|(key, _)| self.client.is_up(key));
-                let payable = payable.map(|(_, owed)| owed.clone()).unzip();
+                let payable =
+                    next().filter(|(key, debt)| self.router.would_get_further(key, debt.reach));
+                let payable = payable.map(|(_, debt)| debt.clone());
+                let split = payable.partition(|debt| self.router.is_up(&debt.invalidation.key));
                 after = Excluded(last.clone());
-                payable
+                split
             };
-            let confirmed = self.delete(&some).await;
-            self.queue.change(|ledger| {
-                for ((paid, serial), confirmed) in some.into_iter().zip(serials).zip(confirmed) {
-                    // One that became owed again meanwhile may be for a later write.
-                    if confirmed && ledger.owed.get(&paid.key).is_some_and(|owed| owed.1 == serial)
-                    {
-                        ledger.owed.remove(&paid.key);
-                        ledger.owed_bytes -= paid.bytes();
-                        ledger.remember(paid, self.queue.rewind.is_some());
-                    }
-                }
-            });
-            self.queue.settled.notify_waiters();
+            // Apart, since the invalidations of one call share their reach.
+            self.settle(whole).await;
+            self.settle(partial).await;
         }
+    }
+
+    async fn settle(&self, debts: Vec<Debt>) {
+        let (some, serials): (Vec<_>, Vec<_>) =
+            debts.into_iter().map(|debt| (debt.invalidation, debt.serial)).unzip();
+        let coverage = self.router.coverage();
+        let confirmed = self.delete(&some, &coverage).await;
+        self.queue.change(|ledger| {
+            for ((paid, serial), confirmed) in some.into_iter().zip(serials).zip(confirmed) {
+                // One that became owed again meanwhile may be for a later write.
+                let debt = ledger.owed.get_mut(&paid.key).filter(|debt| debt.serial == serial);
+                let Some(debt) = debt.filter(|_| confirmed) else { continue };
+                debt.reach = coverage.reach();
+                if debt.reach == Reach::All {
+                    ledger.owed.remove(&paid.key);
+                    ledger.owed_bytes -= paid.bytes();
+                    ledger.remember(paid, self.queue.rewind.is_some());
+                }
+            }
+        });
+        self.queue.settled.notify_waiters();
     }
 }
 
@@ -86,7 +110,7 @@ pub(in crate::remote) async fn retry(queue: Arc<Queue>, remote: Weak<Remote>) {
     loop {
         let _either_way = timeout(FAILOVER / 10, queue.work.notified()).await;
         let Some(remote) = remote.upgrade() else { return };
-        let nodes = remote.client.status();
+        let nodes = remote.router.status();
         // A node that is down will need what was done before it went.
         if nodes.iter().all(|node| node.fault.is_none()) {
             queue.ledger.lock().forget_older_than(queue.rewind.unwrap_or_default().max(FAILOVER));

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
 use foldhash::HashMap;
-use seawall_remote::Key;
+use seawall_remote::{Key, Reach};
 use tokio::time::Instant;
 
 use super::{Cover, Invalidation};
@@ -17,13 +17,20 @@ pub(super) struct Ledger {
     pub serial: u64,
     /// The tickets whose callers are applying them.
     pub open: HashMap<Key, Open>,
-    /// With the serial of the last time that each became owed.
-    pub owed: BTreeMap<Key, (Invalidation, u64)>,
+    pub owed: BTreeMap<Key, Debt>,
     pub owed_bytes: usize,
     pub done: VecDeque<(Instant, Invalidation)>,
     pub done_bytes: usize,
     /// The covers of what `done` had no room for, with the time of the last.
     pub spilled: BTreeMap<Key, (Instant, Cover)>,
+}
+
+#[derive(Clone)]
+pub(super) struct Debt {
+    pub invalidation: Invalidation,
+    /// Of the last time that it became owed.
+    pub serial: u64,
+    pub reach: Reach,
 }
 
 #[derive(Default)]
@@ -34,10 +41,14 @@ pub(super) struct Open {
 }
 
 impl Ledger {
-    pub fn owe(&mut self, invalidation: Invalidation) {
+    pub fn owe(&mut self, invalidation: Invalidation, mut reach: Reach) {
         self.owed_bytes += invalidation.bytes();
-        let replaced = self.owed.insert(invalidation.key.clone(), (invalidation, self.serial));
-        self.owed_bytes -= replaced.map_or(0, |(replaced, _)| replaced.bytes());
+        if let Some(earlier) = self.owed.get(&invalidation.key) {
+            self.owed_bytes -= earlier.invalidation.bytes();
+            reach = reach.and(earlier.reach);
+        }
+        self.owed
+            .insert(invalidation.key.clone(), Debt { invalidation, serial: self.serial, reach });
         if self.owed_bytes > MOST_BYTES {
             self.collapse();
         }
@@ -47,7 +58,7 @@ impl Ledger {
     #[cold]
     fn collapse(&mut self) {
         let mut room = BTreeMap::<&Key, (usize, &Cover)>::new();
-        for (owed, _) in self.owed.values() {
+        for Debt { invalidation: owed, .. } in self.owed.values() {
             if let Some(cover) = &owed.cover {
                 room.entry(&cover[0].key).or_insert((0, cover)).0 += owed.bytes();
             }
@@ -57,11 +68,13 @@ impl Ledger {
         };
         let cover = cover.clone();
         tracing::warn!(instead = ?cover[0].key, "too many invalidations are queued; making a broader one");
-        self.owed.retain(|_, (owed, _)| {
-            owed.cover.as_ref().is_none_or(|own| own[0].key != cover[0].key)
-        });
+        let is_covered = |_: &Key, debt: &mut Debt| {
+            debt.invalidation.cover.as_ref().is_some_and(|own| own[0].key == cover[0].key)
+        };
+        let reach = (self.owed.extract_if(.., is_covered))
+            .fold(Reach::All, |all, (_, debt)| all.and(debt.reach));
         self.owed_bytes -= bytes;
-        cover.iter().for_each(|broader| self.owe(broader.clone()));
+        cover.iter().for_each(|broader| self.owe(broader.clone(), reach));
     }
 
     /// `spill` says that a node could come back without it, so that none may be forgotten.

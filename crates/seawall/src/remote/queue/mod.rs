@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use parking_lot::Mutex;
-use seawall_remote::{Key, Request};
+use seawall_remote::{Coverage, Key, Reach, Request};
 use tokio::sync::Notify;
 use tokio::time::timeout;
 
@@ -55,6 +55,8 @@ pub(super) struct Ticket<'q> {
     queue: &'q Queue,
     serial: u64,
     pub invalidations: Vec<Invalidation>,
+    /// Its requests must be sent with this.
+    pub coverage: Coverage,
     confirmed: Vec<bool>,
 }
 
@@ -98,9 +100,7 @@ impl Queue {
         result
     }
 
-    /// Call it before invalidating the local tier, so that a read which begins in between cannot
-    /// bring the old value back from the remote one.
-    pub fn open(&self, invalidations: Vec<Invalidation>) -> Ticket<'_> {
+    fn open(&self, invalidations: Vec<Invalidation>, coverage: Coverage) -> Ticket<'_> {
         self.change(|ledger| {
             let serial = ledger.serial;
             for invalidation in &invalidations {
@@ -113,6 +113,7 @@ impl Queue {
                 serial,
                 confirmed: vec![false; invalidations.len()],
                 invalidations,
+                coverage,
             }
         })
     }
@@ -124,7 +125,7 @@ impl Queue {
             let covers: Vec<_> = spilled.flat_map(|(_, cover)| cover.to_vec()).collect();
             let done = std::mem::take(&mut ledger.done).into_iter().map(|(_, done)| done);
             ledger.done_bytes = 0;
-            done.chain(covers).for_each(|invalidation| ledger.owe(invalidation));
+            done.chain(covers).for_each(|invalidation| ledger.owe(invalidation, Reach::None));
         });
         self.rewinds.fetch_add(self.rewind.is_some().into(), Release);
     }
@@ -148,8 +149,9 @@ impl Queue {
         self.busy.load(Acquire)
     }
 
-    /// Which of the requests' keys are in doubt, after waiting for the tickets that are open now.
-    pub async fn doubts(&self, requests: &[Request], patience: Duration) -> Vec<bool> {
+    /// How far the invalidations of each request's key have got, after waiting for the tickets
+    /// that are open now.
+    pub async fn reaches(&self, requests: &[Request], patience: Duration) -> Vec<Reach> {
         let now = self.ledger.lock().serial;
         let is_open = |ledger: &Ledger, request: &Request| {
             ledger.open.get(&request.key).is_some_and(|open| open.tickets.first() <= Some(&now))
@@ -158,10 +160,11 @@ impl Queue {
             |ledger: &Ledger| !requests.iter().any(|request| is_open(ledger, request));
         self.wait_until(none_is_open, patience).await;
         let ledger = self.ledger.lock();
-        requests
-            .iter()
-            .map(|one| is_open(&ledger, one) || ledger.owed.contains_key(&one.key))
-            .collect()
+        let reach = |one: &Request| match is_open(&ledger, one) {
+            true => Reach::None,
+            false => ledger.owed.get(&one.key).map_or(Reach::All, |debt| debt.reach),
+        };
+        requests.iter().map(reach).collect()
     }
 
     async fn wait_until(&self, holds: impl Fn(&Ledger) -> bool, patience: Duration) {
@@ -196,10 +199,10 @@ impl Ticket<'_> {
         self.invalidations.iter().map(|one| latest(one) > Some(self.serial)).collect()
     }
 
-    /// Says of each invalidation whether it has been applied. Returns whether all have.
+    /// Says of each invalidation whether it has been applied. Returns whether all have, on every copy.
     pub fn confirm(mut self, confirmed: Vec<bool>) -> bool {
         self.confirmed = confirmed;
-        !self.confirmed.contains(&false)
+        !self.confirmed.contains(&false) && self.coverage.reach() == Reach::All
     }
 }
 
@@ -213,9 +216,9 @@ impl Drop for Ticket<'_> {
                         ledger.open.remove(&invalidation.key);
                     }
                 }
-                match confirmed {
-                    true => ledger.remember(invalidation, self.queue.rewind.is_some()),
-                    false => ledger.owe(invalidation),
+                match if *confirmed { self.coverage.reach() } else { Reach::None } {
+                    Reach::All => ledger.remember(invalidation, self.queue.rewind.is_some()),
+                    reach => ledger.owe(invalidation, reach),
                 }
             }
             if ledger.open.is_empty() {

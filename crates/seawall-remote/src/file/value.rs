@@ -73,12 +73,20 @@ fn parse<T>(
     parse(&scalar(value, expected)?).ok_or_else(|| format!("takes {expected}"))
 }
 
-pub(super) fn text(value: &DeValue<'_>) -> Parsed<String> {
+/// Anything but nothing.
+pub fn text(value: &DeValue<'_>) -> Parsed<String> {
     parse(value, "some text", |text| Some(text.to_owned()).filter(|text| !text.is_empty()))
 }
 
+/// Text in which every character counts, and a `$` is a variable's only before a `{`.
+pub fn secret(value: &DeValue<'_>) -> Parsed<String> {
+    let text = value.as_str().ok_or("takes some text, in quotes")?;
+    let text = if text.contains("${") { expand(text, |_, value, _| value)? } else { text.into() };
+    Some(text).filter(|text| !text.is_empty()).ok_or("is empty".into())
+}
+
 /// A variable in a user name, a password or an option is percent-encoded, so it can hold anything.
-pub(super) fn url(value: &DeValue<'_>) -> Parsed<String> {
+pub fn url(value: &DeValue<'_>) -> Parsed<String> {
     let fit = |before: &str, value: String, after: &str| {
         let is_credential = before.contains("://") && !before.contains('@') && after.contains('@');
         let is_option = before.contains('?') && before.ends_with('=');
@@ -90,28 +98,32 @@ pub(super) fn url(value: &DeValue<'_>) -> Parsed<String> {
     };
     let url =
         expand(value.as_str().ok_or("takes a URL, such as \"redis://127.0.0.1:6379\"")?, fit)?;
-    seawall_remote::open(&url).map_err(|fault| format!("cannot be used: {fault}"))?;
+    crate::open(&url).map_err(|fault| format!("cannot be used: {fault}"))?;
     Ok(url)
 }
 
-pub(super) fn count<T: std::str::FromStr>(value: &DeValue<'_>) -> Parsed<T> {
+/// A whole number.
+pub fn count<T: std::str::FromStr>(value: &DeValue<'_>) -> Parsed<T> {
     parse(value, "a whole number in its range, such as 100_000", |text| {
         text.replace('_', "").parse().ok()
     })
 }
 
-pub(super) fn fraction(value: &DeValue<'_>) -> Parsed<f32> {
+/// A number, or a percentage.
+pub fn fraction(value: &DeValue<'_>) -> Parsed<f32> {
     parse(value, "a fraction, such as 0.1", |text| match text.strip_suffix('%') {
         Some(percent) => Some(percent.trim().parse::<f32>().ok()? / 100.0),
         None => text.parse().ok(),
     })
 }
 
-pub(super) fn truth(value: &DeValue<'_>) -> Parsed<bool> {
+/// `true` or `false`.
+pub fn truth(value: &DeValue<'_>) -> Parsed<bool> {
     parse(value, "true or false", |text| text.to_lowercase().parse().ok())
 }
 
-pub(super) fn bytes(value: &DeValue<'_>) -> Parsed<usize> {
+/// A size.
+pub fn bytes(value: &DeValue<'_>) -> Parsed<usize> {
     parse(value, "a size, such as \"64 MiB\"", |text| {
         let is_bare_fraction = text.contains('.') && !text.contains(char::is_alphabetic);
         text.replace('_', "")
@@ -124,7 +136,8 @@ pub(super) fn bytes(value: &DeValue<'_>) -> Parsed<usize> {
     })
 }
 
-pub(super) fn duration(value: &DeValue<'_>) -> Parsed<Duration> {
+/// A time with its unit, or `forever`.
+pub fn duration(value: &DeValue<'_>) -> Parsed<Duration> {
     let expected =
         "a time with its unit, such as \"250ms\", \"30s\", \"5m\" or \"2h\", or \"forever\"";
     let text = scalar(value, expected)?;
@@ -140,19 +153,20 @@ pub(super) fn duration(value: &DeValue<'_>) -> Parsed<Duration> {
 }
 
 /// A time, or `false` for none.
-pub(super) fn period(value: &DeValue<'_>) -> Parsed<Option<Duration>> {
+pub fn period(value: &DeValue<'_>) -> Parsed<Option<Duration>> {
     if truth(value) == Ok(false) { Ok(None) } else { duration(value).map(Some) }
 }
 
 /// `[failures, loads]`.
-pub(super) fn pair(value: &DeValue<'_>) -> Parsed<(u32, u32)> {
+pub fn pair(value: &DeValue<'_>) -> Parsed<(u32, u32)> {
     match value.as_array().map(|array| &array[..]) {
         Some([first, second]) => Ok((count(first.get_ref())?, count(second.get_ref())?)),
         _ => Err("takes two numbers, such as [10, 20]".into()),
     }
 }
 
-pub(super) fn choice<T: Copy>(value: &DeValue<'_>, choices: &[(&str, T)]) -> Parsed<T> {
+/// One of some words.
+pub fn choice<T: Copy>(value: &DeValue<'_>, choices: &[(&str, T)]) -> Parsed<T> {
     let (word, words) =
         (plain(&text(value)?), Vec::from_iter(choices.iter().map(|(word, _)| *word)));
     let chosen = choices.iter().find(|(choice, _)| *choice == word).map(|(_, chosen)| *chosen);
@@ -160,7 +174,7 @@ pub(super) fn choice<T: Copy>(value: &DeValue<'_>, choices: &[(&str, T)]) -> Par
 }
 
 /// The name of one of the file's `[kind.NAME]` sections.
-pub(super) fn declared(value: &DeValue<'_>, kind: &str, names: &[&str]) -> Parsed<String> {
+pub fn declared(value: &DeValue<'_>, kind: &str, names: &[&str]) -> Parsed<String> {
     match text(value)? {
         name if names.contains(&&*name) => Ok(name),
         _ if names.is_empty() => {

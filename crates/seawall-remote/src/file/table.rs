@@ -4,13 +4,13 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use crate::error::Error;
+use super::Mistake;
 
 pub(super) struct Source {
     pub path: PathBuf,
@@ -19,14 +19,24 @@ pub(super) struct Source {
 
 /// A place in the file.
 #[derive(Clone)]
-pub(super) struct Place {
-    pub source: Arc<Source>,
-    pub offset: usize,
+pub struct Place {
+    pub(super) source: Arc<Source>,
+    pub(super) offset: usize,
 }
 
 impl Place {
-    pub fn error(&self, fault: impl Display) -> Error {
-        Error::Config(format!("{self}: {fault}"))
+    /// The folder that paths in the file start from.
+    pub fn folder(&self) -> PathBuf {
+        self.source.path.parent().map(Path::to_owned).unwrap_or_default()
+    }
+
+    pub(super) fn moved_to(&self, offset: usize) -> Self {
+        Self { source: self.source.clone(), offset }
+    }
+
+    /// A mistake here.
+    pub fn error(&self, fault: impl Display) -> Mistake {
+        Mistake(format!("{self}: {fault}"))
     }
 }
 
@@ -40,9 +50,11 @@ impl Display for Place {
 
 type Entry<'t> = (&'t str, Place, &'t DeValue<'t>);
 
-pub(super) struct Table<'t> {
+/// A section, less the keys that have been taken from it.
+pub struct Table<'t> {
     /// As the file would write its header.
     title: String,
+    /// Where it starts.
     pub place: Place,
     /// By their plain spelling.
     unread: BTreeMap<String, Entry<'t>>,
@@ -50,7 +62,7 @@ pub(super) struct Table<'t> {
 }
 
 /// Letter case, and a hyphen or a space for an underscore, make no difference.
-pub(super) fn plain(word: &str) -> String {
+pub fn plain(word: &str) -> String {
     word.trim().to_lowercase().replace(['-', ' '], "_")
 }
 
@@ -67,7 +79,7 @@ fn nearest<'k>(word: &str, known: impl IntoIterator<Item = &'k str>) -> Option<&
 }
 
 /// Other programs may share the file, so a section that is not used here is no error.
-pub(super) fn warn_of_slip(kind: &str, name: &str, sections: &[(&str, &Place)]) {
+pub fn warn_of_slip(kind: &str, name: &str, sections: &[(&str, &Place)]) {
     let near = nearest(name, sections.iter().map(|(name, _)| *name));
     if sections.iter().all(|(other, _)| *other != name)
         && let Some((near, place)) = sections.iter().find(|(other, _)| Some(*other) == near)
@@ -79,7 +91,7 @@ pub(super) fn warn_of_slip(kind: &str, name: &str, sections: &[(&str, &Place)]) 
 }
 
 /// What to write in place of `word`.
-pub(super) fn suggest(word: &str, known: &[&str]) -> String {
+pub fn suggest(word: &str, known: &[&str]) -> String {
     match nearest(word, known.iter().copied()) {
         Some(nearest) => format!("did you mean `{nearest}`?"),
         None => format!("the choices are `{}`", known.join("`, `")),
@@ -101,7 +113,11 @@ fn entries<'t>(table: &'t DeTable<'t>, source: &Arc<Source>) -> Vec<Entry<'t>> {
 }
 
 impl<'t> Table<'t> {
-    pub fn new(title: String, place: Place, table: &'t DeTable<'t>) -> Result<Self, Error> {
+    pub(super) fn new(
+        title: String,
+        place: Place,
+        table: &'t DeTable<'t>,
+    ) -> Result<Self, Mistake> {
         let mut unread = BTreeMap::new();
         for (key, place, value) in entries(table, &place.source) {
             if unread.insert(plain(key), (key, place.clone(), value)).is_some() {
@@ -113,11 +129,18 @@ impl<'t> Table<'t> {
         Ok(Self { title, place, unread, known: Vec::new() })
     }
 
+    /// Lets keys pass that another part of Seawall reads.
+    pub fn skip(&mut self, keys: &[&'static str]) {
+        self.known.extend(keys);
+        self.unread.retain(|key, _| !keys.contains(&&**key));
+    }
+
+    /// A key's value, if it is there. `parse` says what is wrong as the end of a sentence.
     pub fn take<T>(
         &mut self,
         key: &'static str,
         parse: impl FnOnce(&'t DeValue<'t>) -> Result<T, String>,
-    ) -> Result<Option<(T, Place)>, Error> {
+    ) -> Result<Option<(T, Place)>, Mistake> {
         self.known.push(key);
         let Some((_, place, value)) = self.unread.remove(key) else { return Ok(None) };
         match parse(value) {
@@ -130,11 +153,12 @@ impl<'t> Table<'t> {
         &mut self,
         key: &'static str,
         example: &str,
-    ) -> Result<Option<(&'t DeTable<'t>, Place)>, Error> {
+    ) -> Result<Option<(&'t DeTable<'t>, Place)>, Mistake> {
         self.take(key, |value| value.as_table().ok_or(format!("is a section; write {example}")))
     }
 
-    pub fn section(&mut self, key: &'static str) -> Result<Option<Self>, Error> {
+    /// The section `[key]`.
+    pub fn section(&mut self, key: &'static str) -> Result<Option<Self>, Mistake> {
         let title = format!("[{key}]");
         self.take_table(key, &title)?
             .map(|(table, place)| Self::new(title, place, table))
@@ -142,7 +166,7 @@ impl<'t> Table<'t> {
     }
 
     /// The sections `[key.NAME]`, in the file's order.
-    pub fn named_sections(&mut self, key: &'static str) -> Result<Vec<(&'t str, Self)>, Error> {
+    pub fn named_sections(&mut self, key: &'static str) -> Result<Vec<(&'t str, Self)>, Mistake> {
         let example = format!("[{key}.NAME]");
         let Some((table, place)) = self.take_table(key, &example)? else { return Ok(Vec::new()) };
         let section = |(name, place, value): Entry<'t>| match value.as_table() {
@@ -155,7 +179,7 @@ impl<'t> Table<'t> {
     }
 
     /// Refuses whatever has not been taken.
-    pub fn finish(&self) -> Result<(), Error> {
+    pub fn finish(&self) -> Result<(), Mistake> {
         let first = self.unread.values().min_by_key(|(_, place, _)| place.offset);
         let Some((key, place, value)) = first else { return Ok(()) };
         let remedy = match value.is_table() && self.title.contains('.') {

@@ -1,0 +1,33 @@
+//! A proxy for Redis and memcached, which takes twemproxy's place and its file.
+//!
+//! Most users want the `seawall proxy` command. This is the same as a library:
+//!
+//! ```no_run
+//! # async fn run() -> Result<(), seawall_proxy::Error> {
+//! use seawall_proxy::{Config, Options, Proxy};
+//!
+//! let config = Config::read("nutcracker.yml".as_ref())?;
+//! let proxy = Proxy::start(config, Options::default()).await?;
+//! // Until it is time to stop:
+//! proxy.drain().await;
+//! # Ok(()) }
+//! ```
+
+mod buffers;
+mod client;
+mod config;
+mod limits;
+mod link;
+mod listen;
+mod pool;
+mod proxy;
+mod station;
+mod stats;
+pub mod wire;
+mod worker;
+
+pub use config::Config;
+pub use proxy::{Options, Proxy};
+/// Why a file cannot be used, or an address cannot be listened on.
+pub use seawall_remote::file::Mistake as Error;
+pub use stats::describe_stats;
