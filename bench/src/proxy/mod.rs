@@ -17,11 +17,12 @@ pub struct Options {
     #[arg(long, default_value = "")]
     only: String,
     /// Turns that each proxy takes at a row
-    #[arg(long, default_value_t = 7)]
+    #[arg(long, default_value_t = 31)]
     rounds: usize,
 }
 
-const TURN: Duration = Duration::from_millis(500);
+/// Short, so that the two turns of a round meet the same noise. Many connections get longer.
+const TURN: Duration = Duration::from_millis(100);
 
 const USUAL: Shape = Shape {
     connections: 50,
@@ -85,30 +86,42 @@ fn table_of(
         for round in 0..=options.rounds {
             for at in [round % 2, 1 - round % 2] {
                 // The first round warms up.
-                figures[at].extend(Some(loads[at].run(TURN)?).filter(|_| round > 0));
+                figures[at].extend(
+                    Some(loads[at].run(TURN * (shape.connections as u32).div_ceil(1000))?)
+                        .filter(|_| round > 0),
+                );
             }
         }
-        let both = |pick: fn(&Figure) -> f64| {
-            figures.each_ref().map(|turns| median(turns.iter().map(pick).collect()))
+        let compared = |pick: fn(&Figure) -> f64, digits: usize| {
+            let [theirs, ours] =
+                figures.each_ref().map(|turns| Vec::from_iter(turns.iter().map(pick)));
+            let ratio =
+                median(ours.iter().zip(&theirs).map(|(ours, theirs)| ours / theirs).collect());
+            [
+                format!("{:.digits$} / {:.digits$}", median(theirs), median(ours)),
+                format!("{ratio:.2}x"),
+            ]
         };
-        let (rate, cpu, p99) = (
-            both(|turn| turn.rate / 1e3),
-            both(|turn| turn.cpu * 1e6),
-            both(|turn| turn.p99 * 1e3),
-        );
         let cells = [
-            format!("{:.1} / {:.1}", rate[0], rate[1]),
-            format!("{:.2}x", rate[1] / rate[0]),
-            format!("{:.2} / {:.2}", cpu[0], cpu[1]),
-            format!("{:.2}x", cpu[0] / cpu[1]),
-            format!("{:.2} / {:.2}", p99[0], p99[1]),
-        ];
+            compared(|turn| turn.rate / 1e3, 1),
+            compared(|turn| turn.cpu * 1e6, 2),
+            compared(|turn| turn.p99 * 1e3, 2),
+        ]
+        .concat();
         rows.push(table::row(label, cells));
     }
     let title = format!("{}: twemproxy / Seawall", if is_redis { "Redis" } else { "memcached" });
     table::print(
         &title,
-        ["", "thousand requests a second", "ratio", "proxy's CPU µs a request", "ratio", "p99, ms"],
+        [
+            "",
+            "thousand requests a second",
+            "ratio",
+            "proxy's CPU µs a request",
+            "ratio",
+            "p99, ms",
+            "ratio",
+        ],
         &rows,
     );
     Ok(())

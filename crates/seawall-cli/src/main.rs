@@ -10,6 +10,10 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
+/// The system's gives large buffers back at once, and the proxy then spends its time on page faults.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// Keeps the flood off a database.
 #[derive(Parser)]
 #[command(name = "seawall", version)]

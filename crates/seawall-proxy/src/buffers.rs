@@ -2,9 +2,9 @@
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
-use std::io;
+use std::io::{self, IoSlice};
 use std::pin::{Pin, pin};
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll, Waker, ready};
 
 use bytes::{Buf, Bytes};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
@@ -14,8 +14,9 @@ const ROOM: usize = 16 << 10;
 /// The most that is set aside on a header's word alone, and the largest buffer that is reused.
 pub const MOST_ROOM: usize = 1 << 20;
 const MOST_SPARES: usize = 64;
-/// From this size on, a write of its own is cheaper than a copy.
-const SHARED_FROM: usize = 32 << 10;
+const MOST_SLICES: usize = 64;
+/// From this size on, bytes are passed on where they lie, and not copied.
+pub const LARGE: usize = 32 << 10;
 
 thread_local! {
     static SPARES: RefCell<Vec<Vec<u8>>> = const { RefCell::new(Vec::new()) };
@@ -112,13 +113,25 @@ impl Output {
 
     #[inline]
     pub fn push_shared(&mut self, bytes: Bytes) {
-        if bytes.len() < SHARED_FROM {
+        if bytes.len() < LARGE {
             return self.push(&bytes);
         }
         let before = Bytes::copy_from_slice(self.tail.unread());
         self.tail.consume(before.len());
         self.length += bytes.len();
         self.chunks.extend([before, bytes].into_iter().filter(|chunk| !chunk.is_empty()));
+    }
+
+    /// Writes as much as `to` takes at once, and keeps a copy of only the rest.
+    pub fn push_through(&mut self, bytes: &[u8], to: &mut (impl AsyncWrite + Unpin)) {
+        let (mut cx, mut written) = (Context::from_waker(Waker::noop()), 0);
+        // An error comes again at the next write.
+        if let Poll::Ready(Ok(())) = self.poll_drain(&mut cx, to)
+            && let Poll::Ready(Ok(count)) = Pin::new(to).poll_write(&mut cx, bytes)
+        {
+            written = count;
+        }
+        self.push(&bytes[written..]);
     }
 
     /// Writes it all.
@@ -128,13 +141,27 @@ impl Output {
         to: &mut (impl AsyncWrite + Unpin),
     ) -> Poll<io::Result<()>> {
         while self.length > 0 {
-            let next = self.chunks.front().map_or(self.tail.unread(), |chunk| chunk);
-            let written = ready!(Pin::new(&mut *to).poll_write(cx, next))?;
+            let to = Pin::new(&mut *to);
+            let mut written = ready!(match self.chunks.is_empty() {
+                true => to.poll_write(cx, self.tail.unread()),
+                false => {
+                    let all =
+                        self.chunks.iter().map(|chunk| &chunk[..]).chain([self.tail.unread()]);
+                    to.poll_write_vectored(
+                        cx,
+                        &Vec::from_iter(all.take(MOST_SLICES).map(IoSlice::new)),
+                    )
+                }
+            })?;
+            if written == 0 {
+                return Poll::Ready(Err(io::ErrorKind::WriteZero.into()));
+            }
             self.length -= written;
+            while let Some(chunk) = self.chunks.pop_front_if(|chunk| chunk.len() <= written) {
+                written -= chunk.len();
+            }
             match self.chunks.front_mut() {
-                _ if written == 0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
-                Some(chunk) if written < chunk.len() => chunk.advance(written),
-                Some(_) => _ = self.chunks.pop_front(),
+                Some(chunk) => chunk.advance(written),
                 None => self.tail.consume(written),
             }
         }

@@ -20,6 +20,9 @@ use crate::pool::Pool;
 use crate::station::Station;
 use crate::stats::{PoolCounts, PoolStat};
 
+/// Servers get on with the requests of so many clients while the next are read. With all at once,
+/// the proxy and the servers would only take turns.
+const SOCKETS_AT_ONCE: usize = 16;
 const HANDSHAKE: Duration = Duration::from_secs(10);
 /// How long a drain waits for the last replies, and then for the last deletes that are owed.
 const DRAIN: Duration = Duration::from_secs(20);
@@ -52,7 +55,11 @@ pub struct Listed<'d>(&'d Door, u64);
 pub fn spawn(number: usize) -> io::Result<(mpsc::UnboundedSender<Order>, oneshot::Receiver<()>)> {
     let ((orders, received), (ended, has_ended)) = (mpsc::unbounded_channel(), oneshot::channel());
     std::thread::Builder::new().name(format!("proxy-{number}")).spawn(move || {
-        match Builder::new_current_thread().enable_all().build_local(LocalOptions::default()) {
+        match Builder::new_current_thread()
+            .enable_all()
+            .max_io_events_per_tick(SOCKETS_AT_ONCE)
+            .build_local(LocalOptions::default())
+        {
             Ok(runtime) => {
                 runtime.block_on(work(number, received));
                 // What is still under way would only try to start more.

@@ -20,12 +20,13 @@ const REDIS: &str = "GET K|GET K|GET K|get K|SET K V|SET K V|SET K N|SET K V NX|
     MULTI;INCR T;PING;GET T;EXEC|MULTI;SET T V;DISCARD|MULTI;EXEC|EXEC|PING|PING V|ECHO V|SELECT 0|\
     GET|GET K K|SET K|MSET K V K|MGET|DEL|ZUNION x T|HSET K N";
 
-/// `=` sends a value's length, and the value on the next line.
+/// `=` sends a value's length, and the value on the next line. A counter `C` keeps its number of
+/// digits, since a server pads a shorter one only if nothing else is using it just then.
 const MEMCACHED: &str = "get K|get K|get K|get K K K K K|set K N 0 =|set K N 900 =|set K 0 0 = noreply|\
     set K 0 -1 =|add K N 0 =|replace K N 0 =|append K 0 0 =|prepend K 0 0 = noreply|cas K 0 0 = 999999999|\
-    delete K|delete K noreply|delete K 0|incr K N|decr K N noreply|incr K x|incr K noreply|touch K 900|\
+    delete K|delete K noreply|delete K 0|add C 0 0 4\r\n5000|get C|delete C|incr C N|decr C N noreply|incr K x|incr K noreply|touch K 900|\
     touch K x|gat 900 K K K|gat x K|mg K v f|mg K s k Oab|mg K v q|mg K T900 v|mg K z|ms K = T900 F7|\
-    ms K = q|ms K = ME k|ms K = MA|md K|md K q|ma K v|ma K N900 J5 v|ma K q|mn|ms a2V5IDE= = b|\
+    ms K = q|ms K = ME k|ms K = MA|md K|md K q|ma C v|ma C N900 J5000 v|ma C q|mn|ms a2V5IDE= = b|\
     mg a2V5IDE= b v k|md a2V5IDE= b|get|get  K  K |nonsense||set K 0 0|verbosity 0|verbosity noreply";
 
 fn value(random: &mut Rng) -> Vec<u8> {
@@ -50,6 +51,7 @@ fn stream(kind: Kind, seed: u64) -> Vec<u8> {
             let words = Vec::from_iter(form.split(' ').map(|word| match word {
                 "K" => format!("{seed}:{}", random.u8(..24)).into_bytes(),
                 "T" => format!("{{{seed}}}:{}", random.u8(..4)).into_bytes(),
+                "C" => format!("{seed}:count:{}", random.u8(..4)).into_bytes(),
                 "V" => value(&mut random),
                 "N" => random.u8(..9).to_string().into_bytes(),
                 "=" => data.len().to_string().into_bytes(),

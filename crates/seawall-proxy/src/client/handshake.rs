@@ -88,7 +88,9 @@ impl Handshake {
                     self.rename(name).map(|_| rest)?
                 }
                 _ => {
-                    return Err("HELLO takes a version, AUTH user password, and SETNAME name".into());
+                    return Err(
+                        "HELLO takes a version, AUTH user password, and SETNAME name".into()
+                    );
                 }
             };
         }

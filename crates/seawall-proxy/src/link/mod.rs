@@ -18,6 +18,7 @@ use tokio::time::{Instant, Sleep, sleep, timeout};
 
 use self::queue::Queue;
 use self::reader::Reader;
+use crate::buffers::LARGE;
 use crate::client::Outbox;
 use crate::pool::{Pool, Server};
 use crate::stats::{ServerCounts, ServerStat};
@@ -77,7 +78,7 @@ impl Link {
     }
 
     #[inline]
-    pub fn send(&self, message: Message<'_>, sink: Sink) {
+    pub fn send(&self, client: u64, message: Message<'_>, sink: Sink) {
         let mut queue = self.0.borrow_mut();
         if queue.is_swamped() {
             drop(queue);
@@ -85,7 +86,7 @@ impl Link {
                 "the server has stalled, with too much waiting for it",
             )));
         }
-        queue.push(message, sink);
+        queue.push(client, message, sink);
     }
 }
 
@@ -138,11 +139,12 @@ impl Driver {
         }
     }
 
-    async fn converse(&self, mut stream: Stream, mut reader: Reader) -> End {
+    async fn converse(&self, stream: Stream, mut reader: Reader) -> End {
+        self.queue.borrow_mut().stream = Some(stream);
         self.counts().add(ServerStat::Connections, 1);
         let mut alarm = pin!(sleep(Duration::ZERO));
         let end = poll_fn(|cx| {
-            let polled = self.poll(cx, &mut stream, &mut reader, alarm.as_mut());
+            let polled = self.poll(cx, &mut reader, alarm.as_mut());
             self.queue.borrow_mut().report(self.counts());
             polled
         });
@@ -155,17 +157,24 @@ impl Driver {
         End::Broken(kind, Fault::unavailable(format!("{}: {cause}", self.server().endpoint)))
     }
 
+    fn poll_fill(&self, cx: &mut Context<'_>, reader: &mut Reader) -> Poll<std::io::Result<usize>> {
+        self.queue
+            .borrow_mut()
+            .stream
+            .as_mut()
+            .map_or(Poll::Pending, |stream| reader.poll_fill(cx, stream))
+    }
+
     /// Reads even while it cannot write: a server stops reading when its replies are not taken.
     fn poll(
         &self,
         cx: &mut Context<'_>,
-        stream: &mut Stream,
         reader: &mut Reader,
         mut alarm: Pin<&mut Sleep>,
     ) -> Poll<Result<std::convert::Infallible, End>> {
         let (now, lost) = (Instant::now(), |error| self.broken(ServerStat::Errors, &error));
-        let _or_blocked = self.queue.borrow_mut().poll_write(cx, stream, now).map_err(lost)?;
-        while let Poll::Ready(read) = reader.poll_fill(cx, stream).map_err(lost)? {
+        let _or_blocked = self.queue.borrow_mut().poll_write(cx, now).map_err(lost)?;
+        while let Poll::Ready(read) = self.poll_fill(cx, reader).map_err(lost)? {
             if read == 0 {
                 return Poll::Ready(Err(self.broken(ServerStat::Eof, &"it closed the connection")));
             }
@@ -181,6 +190,11 @@ impl Driver {
                     Some((sink, reply)) => sink.fill(Ok(reply)),
                     None => break,
                 }
+            }
+            // Clients pass large replies on while those are still in the core's cache.
+            if read >= LARGE {
+                cx.waker().wake_by_ref();
+                break;
             }
         }
 

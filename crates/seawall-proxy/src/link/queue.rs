@@ -9,12 +9,15 @@ use seawall_remote::{Protocol, Stream};
 use tokio::time::Instant;
 
 use super::Sink;
-use crate::buffers::{Buffer, MOST_ROOM, Output};
+use crate::buffers::{Buffer, LARGE, MOST_ROOM, Output};
 use crate::limits;
 use crate::stats::{ServerCounts, ServerStat};
 use crate::wire::dialect::Dialect;
 use crate::wire::{Message, resp};
 
+/// A server is slower over a much longer retrieval. One client's is kept whole up to the most, so
+/// that it sees all of an `MSET` or none.
+const ENOUGH_MERGED: u32 = 200;
 const MOST_MERGED: u32 = 16_384;
 /// How long a server may take and send nothing before its backlog is capped.
 const STALL: Duration = Duration::from_secs(1);
@@ -30,6 +33,8 @@ pub enum Expect {
 
 pub struct Queue {
     dialect: Dialect,
+    /// While it is connected.
+    pub stream: Option<Stream>,
     output: Output,
     pub expected: VecDeque<Expect>,
     sinks: VecDeque<Sink>,
@@ -39,6 +44,8 @@ pub struct Queue {
     verb: &'static [u8],
     merged: Vec<u8>,
     merging: u32,
+    /// Whose key joined it last.
+    client: u64,
     /// The totals at the end of each batch that is not fully answered, and when it was first up for
     /// writing.
     batches: VecDeque<(Totals, Instant)>,
@@ -64,6 +71,7 @@ impl Queue {
         let (taken, answered, reported, driver, is_abandoned) = Default::default();
         Self {
             dialect,
+            stream: None,
             output,
             expected,
             sinks,
@@ -71,6 +79,7 @@ impl Queue {
             verb,
             merged,
             merging,
+            client: 0,
             batches,
             taken,
             answered,
@@ -89,7 +98,7 @@ impl Queue {
 
     /// Reads of single keys are merged, since a server answers one long retrieval much faster.
     #[inline]
-    pub fn push(&mut self, message: Message<'_>, sink: Sink) {
+    pub fn push(&mut self, client: u64, message: Message<'_>, sink: Sink) {
         match message {
             Message::Commands(pieces, replies) => {
                 self.end_merge();
@@ -97,10 +106,11 @@ impl Queue {
                 self.expected.push_back(Expect::Replies(replies));
             }
             Message::Item(verb, key) => {
-                if self.verb != verb || self.merging == MOST_MERGED {
+                let is_enough = self.merging >= ENOUGH_MERGED && self.client != client;
+                if self.verb != verb || is_enough || self.merging == MOST_MERGED {
                     self.end_merge();
                 }
-                (self.verb, self.merging) = (verb, self.merging + 1);
+                (self.verb, self.client, self.merging) = (verb, client, self.merging + 1);
                 if self.dialect.0 == Protocol::Redis {
                     resp::write_string(key, &mut self.merged);
                 } else {
@@ -119,7 +129,10 @@ impl Queue {
     #[inline]
     fn write(&mut self, bytes: &[u8]) {
         self.taken.bytes += bytes.len() as u64;
-        self.output.push(bytes);
+        match &mut self.stream {
+            Some(stream) if bytes.len() >= LARGE => self.output.push_through(bytes, stream),
+            _ => self.output.push(bytes),
+        }
     }
 
     #[inline]
@@ -158,12 +171,7 @@ impl Queue {
         }
     }
 
-    pub fn poll_write(
-        &mut self,
-        cx: &mut Context<'_>,
-        stream: &mut Stream,
-        now: Instant,
-    ) -> Poll<io::Result<()>> {
+    pub fn poll_write(&mut self, cx: &mut Context<'_>, now: Instant) -> Poll<io::Result<()>> {
         self.driver.get_or_insert_with(|| cx.waker().clone());
         self.end_merge();
         let batched = self.batches.back().map_or(self.answered, |(totals, _)| *totals);
@@ -171,7 +179,8 @@ impl Queue {
             self.batches.push_back((self.taken, now));
         }
         let before = self.output.len();
-        let drained = self.output.poll_drain(cx, stream);
+        let drained =
+            self.stream.as_mut().map_or(Poll::Pending, |stream| self.output.poll_drain(cx, stream));
         if self.output.len() < before {
             self.moved = now;
         }

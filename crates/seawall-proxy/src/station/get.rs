@@ -46,7 +46,7 @@ impl Station {
         sink: Sink,
     ) {
         if self.pool.is_plain {
-            self.link(caller, self.pool.homes(key).servers[0]).send(message, sink);
+            self.forward(caller, self.pool.homes(key).servers[0], message, sink);
         } else if may_wait && self.pool.settings.stampede_wait.is_some() {
             self.get_patiently(
                 Patient { caller, key: key.into(), message: message.keep(), deadline: None },

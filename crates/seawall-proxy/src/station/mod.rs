@@ -101,10 +101,15 @@ impl Station {
     }
 
     #[inline]
+    fn forward(&self, caller: Caller, server: usize, message: Message<'_>, sink: Sink) {
+        self.link(caller, server).send(caller.id, message, sink);
+    }
+
+    #[inline]
     pub fn send(self: &Rc<Self>, call: Call<'_>, sink: Sink) {
         match call.effect {
             _ if self.pool.is_plain => {
-                self.link(call.caller, call.homes.servers[0]).send(call.message, sink)
+                self.forward(call.caller, call.homes.servers[0], call.message, sink)
             }
             Effect::Read => self.read(call, false, sink),
             _ => self.write(call, sink),
@@ -145,7 +150,7 @@ impl Station {
             }
             drop(after);
         };
-        self.link(caller, server).send(Message::Commands(&[&delete], 1), Sink::then(note));
+        self.forward(caller, server, Message::Commands(&[&delete], 1), Sink::then(note));
     }
 
     /// Marks a key to be deleted on a server before it is next used there.
@@ -162,7 +167,7 @@ impl Station {
     fn ask(&self, server: usize, command: Vec<u8>) -> impl Future<Output = Option<Bytes>> + use<> {
         let (sender, answer) = oneshot::channel();
         let sink = Sink::then(|answer| _ = sender.send(answer));
-        self.link(ITSELF, server).send(Message::Commands(&[&command], 1), sink);
+        self.forward(ITSELF, server, Message::Commands(&[&command], 1), sink);
         async { answer.await.ok()?.ok() }
     }
 }

@@ -15,7 +15,7 @@ impl Station {
         let (Sides { first: chief, second, shares }, Call { caller, homes, .. }) =
             (self.sides(call), call);
         let (Some(other), Some(pairing), true) = (second, self.pool.pairing(), shares) else {
-            return self.link(caller, chief).send(call.message, sink);
+            return self.forward(caller, chief, call.message, sink);
         };
         // While a write is under way, the other home may hold what is about to be dropped.
         let stamp = self.pool.lasting.stamps.take(call.keys[0]);
@@ -35,7 +35,11 @@ impl Station {
                 }
                 return sink.fill(first);
             }
-            if !keys.iter().all(|key| pool.node(spare).ledger.is_clean(key, homes.view)) {
+            // What the other home made of several keys could rest on one that it lacks.
+            let is_final =
+                side == 0 && first.is_ok() && (keys.len() > 1 || !station.is_good(&first));
+            if is_final || !keys.iter().all(|key| pool.node(spare).ledger.is_clean(key, homes.view))
+            {
                 return sink.fill(first);
             }
             let later = station.clone();
@@ -43,13 +47,13 @@ impl Station {
                 if later.has_found(&second) && !has_found {
                     keys.iter().for_each(|key| later.mend(key));
                 }
-                sink.fill(if later.is_good(&second) || first.is_err() { second } else { first });
+                let counts_for_more = second.is_ok() && (side == 1 || later.has_found(&second));
+                sink.fill(if counts_for_more || first.is_err() { second } else { first });
             };
-            message.lend(|message| {
-                station.link(caller, spare).send(message, Sink::then(after_second))
-            });
+            message
+                .lend(|message| station.forward(caller, spare, message, Sink::then(after_second)));
         };
-        self.link(caller, asked).send(call.message, Sink::then(after_first));
+        self.forward(caller, asked, call.message, Sink::then(after_first));
     }
 
     /// In a migration every hit asks for this, so each key gets it once a second.

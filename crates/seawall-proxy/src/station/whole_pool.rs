@@ -22,19 +22,19 @@ impl Station {
     pub fn send_anywhere(&self, caller: Caller, message: Message<'_>, sink: Sink) {
         let servers = self.all_in_use().into_iter();
         let server = servers.min_by_key(|server| self.pool.node(*server).is_failing());
-        self.link(caller, server.unwrap_or(0)).send(message, sink);
+        self.forward(caller, server.unwrap_or(0), message, sink);
     }
 
     pub fn send_everywhere(&self, caller: Caller, message: Message<'_>, sink: impl Fn() -> Sink) {
         self.all_in_use()
             .into_iter()
-            .for_each(|server| self.link(caller, server).send(message, sink()));
+            .for_each(|server| self.forward(caller, server, message, sink()));
     }
 
     /// To one side alone, so that no key counts twice.
     pub fn count_keys(&self, caller: Caller, message: Message<'_>, sink: impl Fn() -> Sink) {
         let servers = self.in_use(self.pool.chief().members().iter().map(|member| member.node));
-        servers.into_iter().for_each(|server| self.link(caller, server).send(message, sink()));
+        servers.into_iter().for_each(|server| self.forward(caller, server, message, sink()));
     }
 
     /// A server that misses it is emptied before it is used again.
@@ -66,7 +66,7 @@ impl Station {
                 pool.lasting.stamps.note_flush();
                 sink.fill(answer);
             };
-            self.link(caller, server).send(message, Sink::then(after));
+            self.forward(caller, server, message, Sink::then(after));
         }
         Ok(())
     }

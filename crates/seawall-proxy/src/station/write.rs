@@ -47,11 +47,11 @@ impl Station {
             if both.is_some() && effect == Effect::Change {
                 let (exists, write) = (pool.dialect.exists(keys[0]), write.clone());
                 let note = move |answer| write.had[side].set(write.station.has_found(&answer));
-                self.link(caller, server).send(Message::Commands(&[&exists], 1), Sink::then(note));
+                self.forward(caller, server, Message::Commands(&[&exists], 1), Sink::then(note));
             }
             let write = write.clone();
             let note = move |answer| write.answers.borrow_mut()[side] = Some(answer);
-            self.link(caller, server).send(message, Sink::then(note));
+            self.forward(caller, server, message, Sink::then(note));
         }
         if let (Some(second), None) = (sides.second, both) {
             keys.iter().for_each(|key| self.discard(caller, second, key, write.clone()));

@@ -89,6 +89,8 @@ pub fn words(line: &[u8]) -> impl Iterator<Item = &[u8]> + Clone {
 
 /// A line that is not a retrieval.
 struct Line<'r> {
+    /// What it is the start of.
+    input: &'r [u8],
     text: &'r [u8],
     words: SmallVec<[&'r [u8]; 8]>,
     is_quiet: bool,
@@ -126,7 +128,7 @@ impl Requests {
             _ => {
                 let words = SmallVec::<[_; 8]>::from_iter(words(text));
                 let is_quiet = words.len() > 1 && words.last() == Some(&&b"noreply"[..]);
-                let line = Line { text, words, is_quiet };
+                let line = Line { input, text, words, is_quiet };
                 let Some(size) = line.value_size()? else {
                     return Ok(Parsed::Whole(line.request(&[]), end + 1));
                 };
@@ -263,7 +265,11 @@ impl<'r> Line<'r> {
         if key.len() > LONGEST_KEY {
             return self.refuse(BAD_LINE);
         }
-        let pieces = smallvec![split_after(self.text, last).0, &b"\r\n"[..], block];
+        let (line, rest) = split_after(self.input, last);
+        let pieces = match rest.starts_with(b"\r\n") {
+            true => smallvec![&self.input[..line.len() + 2 + block.len()]],
+            false => smallvec![line, &b"\r\n"[..], block],
+        };
         let set = block.strip_suffix(b"\r\n").filter(|_| self.words[0] == b"set");
         Request::Keyed(Keyed { key: key.into(), effect, pieces, set, quiet })
     }
