@@ -35,6 +35,11 @@ impl Endpoint {
         self.dialer.dial(&self.address).await
     }
 
+    /// The same for two URLs that differ only in how they are written, or in who logs in.
+    pub fn identity(&self) -> String {
+        format!("{:?} {} {}", self.protocol, self.address, self.db)
+    }
+
     /// What twemproxy and libmemcached call it in a ring, unless it is given a name.
     pub fn ring_name(&self) -> String {
         match &self.address {

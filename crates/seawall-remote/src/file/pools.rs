@@ -14,8 +14,12 @@ pub type Declared = Result<Pool<String>, Mistake>;
 pub struct Servers {
     /// That of `[remote]`.
     pub main: Option<Declared>,
+    /// Where the first of the others starts.
+    pub first_named: Option<Place>,
     /// The others, in the file's order.
     pub named: Vec<(String, Declared)>,
+    /// The names of those that are a side of another.
+    pub sides: Vec<String>,
 }
 
 /// A section, before the names in it are looked up.
@@ -34,6 +38,7 @@ impl Servers {
     pub fn read(file: &mut Table<'_>, remote: Option<&mut Table<'_>>) -> Result<Self, Mistake> {
         let sections = file.named_sections("pool")?;
         let names = Vec::from_iter(sections.iter().map(|(name, _)| *name));
+        let first_named = sections.first().map(|(_, table)| table.place.clone());
         let main = remote.map(|remote| draft(remote, &names)).transpose()?;
         let mut drafts = Vec::new();
         for (name, mut table) in sections {
@@ -41,7 +46,15 @@ impl Servers {
             table.finish()?;
         }
         let named = drafts.iter().map(|(name, own)| Ok(((*name).into(), resolve(own, &drafts)?)));
+        let mut sides = Vec::new();
+        for draft in main.iter().chain(drafts.iter().map(|(_, draft)| draft)) {
+            if let Draft::Pair(pair, _) = draft {
+                sides.extend(pair.iter().map(|(name, _)| name.clone()));
+            }
+        }
         Ok(Self {
+            sides,
+            first_named,
             main: main.map(|main| resolve(&main, &drafts)).transpose()?,
             named: named.collect::<Result<_, Mistake>>()?,
         })

@@ -85,6 +85,13 @@ impl Pair {
         let (source, value, replaced) =
             match try_join(value(homes[0], key), value(homes[1], key)).await.ok()? {
                 (first, second) if first == second => return None,
+                // Both are valid, and the one with longer to live is the newer.
+                (Some(first), Some(second))
+                    if self.life(key, &first) < self.life(key, &second)
+                        && self.life(key, &first).is_some() =>
+                {
+                    (1, second, Some(first))
+                }
                 (Some(first), second) => (0, first, second),
                 (None, second) => (1, second?, None),
             };
@@ -95,7 +102,7 @@ impl Pair {
         Some((source, reserve(homes[1 - source], key, only_if).await.ok()?.ok()?))
     }
 
-    fn life(&self, key: &Key, value: &[u8]) -> Option<Duration> {
+    pub fn life(&self, key: &Key, value: &[u8]) -> Option<Duration> {
         self.observer.life(key, value, self.homes(key)[0].time(key))
     }
 }

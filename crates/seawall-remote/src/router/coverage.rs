@@ -5,7 +5,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 /// How far a write has got.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Reach {
     /// No copy, as far as is known.
     None,
@@ -34,17 +34,28 @@ impl Reach {
 /// The least reach of the requests that were [sent](super::Router::send_to_all) with it and
 /// succeeded. Clones share it.
 #[derive(Clone, Debug)]
-pub struct Coverage(pub(super) Option<Arc<Mutex<Reach>>>);
+pub struct Coverage {
+    /// `None` where every key has one home.
+    pub(super) least: Option<Arc<Mutex<Reach>>>,
+    pub(super) after: Reach,
+}
 
 impl Coverage {
+    /// For deletes that were sent before, with this reach. Behind a fence that still stands they
+    /// need not be applied again.
+    #[must_use]
+    pub fn after(self, reach: Reach) -> Self {
+        Self { after: reach, ..self }
+    }
+
     /// So far.
     pub fn reach(&self) -> Reach {
-        self.0.as_ref().map_or(Reach::All, |reach| *reach.lock())
+        self.least.as_ref().map_or(Reach::All, |reach| *reach.lock())
     }
 
     /// Counts one more request.
     pub fn note(&self, reach: Reach) {
-        if let Some(least) = &self.0 {
+        if let Some(least) = &self.least {
             let mut least = least.lock();
             *least = least.and(reach);
         }

@@ -1,49 +1,42 @@
 //! Lets an instance go on trusting one side of a pair while it owes invalidations to the other.
 //!
 //! Other instances may still reach both, and would carry the old values across. So it raises a
-//! flag on the side that it reaches, and whoever sees a flag uses that side alone. Once every
-//! instance must have seen it, the fence *stands*: that side is then a plain store, on which a
-//! delete is final.
+//! flag on every member of the side that it reaches, and whoever sees one uses that side alone.
+//! Once every instance must have seen it, the fence *stands*: that side is then a plain store, on
+//! which a delete is final.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU8, Ordering::SeqCst};
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures_util::future::join;
+use futures_util::future::{join, join_all};
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
-use super::pair::{Answer, Pair, ask};
+use super::pair::{Pair, ask};
 use crate::client::Task;
+use crate::fault::Fault;
 use crate::key::Key;
 use crate::request::{Condition, Put, Reply, Request};
+use crate::route::{Pairing, Stage};
 
 const POLL: Duration = Duration::from_millis(100);
-/// How long a look at a flag, or its renewal, holds good.
-const VALID: Duration = Duration::from_millis(500);
-/// A flag that has gone may only have been evicted, which its holder has yet to learn.
-const LINGER: Duration = Duration::from_secs(1);
+/// How long a look that found no flag holds good, and so how long a new fence takes to stand.
+const NOTICED: Duration = Duration::from_millis(500);
+/// How long a renewal holds good. A flag may be evicted just after one, so this is less than a
+/// copy waits, and less than a flag that has gone is still obeyed.
+const RENEWED: Duration = Duration::from_millis(1500);
+const OBEYED: Duration = Duration::from_secs(2);
 /// How long a flag is renewed after it was last wanted, and how long it lasts after that.
 const WANTED: Duration = Duration::from_secs(2);
-const FLAG_LIFE: Duration = Duration::from_secs(2);
-
-/// The sides that are read and filled.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Serving {
-    Both,
-    /// This one, but for the keys whose node is down.
-    Rather(usize),
-    Only(usize),
-}
-
-const SERVINGS: [Serving; 5] =
-    [Serving::Both, Serving::Rather(0), Serving::Rather(1), Serving::Only(0), Serving::Only(1)];
+const FLAG_LIFE: Duration = Duration::from_secs(3);
+const NEITHER: usize = 2;
 
 pub(super) struct Fence {
     flags: [Key; 2],
-    /// Its place in [`SERVINGS`].
-    serving: AtomicU8,
+    /// The side whose flag is obeyed.
+    flagged: AtomicUsize,
     state: Mutex<State>,
 }
 
@@ -56,26 +49,32 @@ struct State {
     open_until: Option<Instant>,
 }
 
-/// A flag that this instance keeps up.
+/// The flags that this instance keeps up. Instances share any that is up already.
 struct Own {
     side: usize,
-    flag: Bytes,
+    /// One for each member.
+    flags: Vec<Bytes>,
     /// New after every lapse.
     id: u64,
     stands_from: Instant,
     stands_until: Instant,
 }
 
+/// What the members that were asked hold now.
+type Flags = Result<Vec<Option<Bytes>>, Fault>;
+
 impl Fence {
-    pub fn new(namespace: &Key) -> Self {
-        let flags =
-            [b"!fence:0", b"!fence:1"].map(|name| [namespace, &name[..]].concat()[..].into());
-        Self { flags, serving: 0.into(), state: Mutex::default() }
+    /// Only sides that `overlap` need their flags told apart. Others may be listed in either order.
+    pub fn new(namespace: &Key, overlap: bool) -> Self {
+        let names = if overlap { ["!fence:0", "!fence:1"] } else { ["!fence"; 2] };
+        let flags = names.map(|name| [namespace, name.as_bytes()].concat()[..].into());
+        Self { flags, flagged: NEITHER.into(), state: Mutex::default() }
     }
 
+    /// The side to use alone, if a flag says so.
     #[inline]
-    pub fn serving(&self) -> Serving {
-        SERVINGS[usize::from(self.serving.load(SeqCst))]
+    pub fn flagged(&self) -> Option<usize> {
+        Some(self.flagged.load(SeqCst)).filter(|side| *side != NEITHER)
     }
 
     /// Has a fence raised if a side is down, and one that is up kept up.
@@ -106,83 +105,87 @@ impl Pair {
         Task::spawn(async move {
             loop {
                 sleep(POLL).await;
-                self.tend_flags().await;
+                join(self.tend_flags(), self.settle_arrears()).await;
             }
         })
     }
 
     async fn tend_flags(&self) {
-        let (sent, raising) = (Instant::now(), self.flag_to_raise());
-        let tend = |side: usize| {
-            let key = self.fence.flags[side].clone();
-            let home = self.sides[side].node(&key);
-            let request = match raising.clone().filter(|(own, _)| *own == side) {
-                Some((_, put)) => Request::put(key, put),
-                None => Request::get(key),
-            };
-            ask(home, request)
+        let (sent, raising) = (Instant::now(), self.flags_to_raise());
+        let tend = async |side: usize| match &raising {
+            Some((own, known)) if *own == side => self.raise(side, known).await,
+            _ => self.look(side).await,
         };
-        let answers = <[_; 2]>::from(join(tend(0), tend(1)).await);
+        let found = <[_; 2]>::from(join(tend(0), tend(1)).await);
 
-        let (mut state, now) = (self.fence.state.lock(), Instant::now());
-        state.own =
-            raising.and_then(|(side, put)| state.raised(side, put.value, &answers[side], sent));
-        for (seen, answer) in state.seen.iter_mut().zip(&answers) {
-            if matches!(answer, Ok(Reply::Done | Reply::Found(Some(_)))) {
+        let (state, now) = (&mut *self.fence.state.lock(), Instant::now());
+        state.own.take_if(|own| own.stands_until <= now);
+        if let Some((side, Ok(flags))) = raising.map(|(side, _)| (side, found[side].clone())) {
+            state.own = flags.into_iter().collect::<Option<_>>().map(|flags| {
+                let stands_until = sent + RENEWED;
+                match state.own.take().filter(|own| own.side == side && own.flags == flags) {
+                    Some(own) => Own { stands_until, ..own },
+                    None => Own {
+                        side,
+                        flags,
+                        id: fastrand::u64(..),
+                        stands_from: now + NOTICED,
+                        stands_until,
+                    },
+                }
+            });
+        }
+        for (seen, flags) in state.seen.iter_mut().zip(&found) {
+            if flags.iter().flatten().any(Option::is_some) {
                 *seen = Some(now);
             }
         }
-        let flagged = state.seen.iter().position(|seen| seen.is_some_and(|at| now < at + LINGER));
-        let serving = match (state.own.as_ref().map(|own| own.side).or(flagged), answers) {
-            (Some(side), _) => Serving::Only(side),
-            (None, [Ok(_), Err(_)]) => Serving::Rather(0),
-            (None, [Err(_), Ok(_)]) => Serving::Rather(1),
-            (None, [first, _]) => {
-                state.open_until = first.is_ok().then(|| sent + VALID);
-                Serving::Both
-            }
-        };
-        state.open_until.take_if(|_| serving != Serving::Both);
-        let place = SERVINGS.iter().position(|known| *known == serving).unwrap_or(0);
-        self.fence.serving.store(place as u8, SeqCst);
+        let obeyed = state.seen.iter().position(|seen| seen.is_some_and(|at| now < at + OBEYED));
+        let flagged = state.own.as_ref().map(|own| own.side).or(obeyed);
+        state.open_until =
+            (flagged.is_none() && found.iter().all(Result::is_ok)).then(|| sent + NOTICED);
+        self.fence.flagged.store(flagged.unwrap_or(NEITHER), SeqCst);
     }
 
-    /// The side whose flag this instance should raise or renew, and the write that does it.
-    fn flag_to_raise(&self) -> Option<(usize, Put)> {
+    /// The side whose flags this instance should raise or renew, and those that it has there.
+    fn flags_to_raise(&self) -> Option<(usize, Vec<Bytes>)> {
         let state = self.fence.state.lock();
         state.wanted_until.filter(|until| Instant::now() < *until)?;
-        let (side, value, only_if) = match (&state.own, [0, 1].map(|side| self.is_whole(side))) {
-            (Some(Own { side, flag, .. }), whole) if whole[*side] => {
-                (*side, flag.clone(), Condition::StartsWith(flag.clone()))
-            }
-            (_, [first, second]) if first != second => {
-                let flag = Bytes::copy_from_slice(&fastrand::u128(..).to_le_bytes());
-                (usize::from(second), flag, Condition::Missing)
-            }
+        let (side, known) = match (&state.own, [0, 1].map(|side| self.is_whole(side))) {
+            (Some(own), whole) if whole[own.side] => (own.side, own.flags.clone()),
+            (None, [first, second]) if first != second => (usize::from(second), Vec::new()),
             _ => return None,
         };
-        let is_read = self.pairing.sole_side().is_none_or(|sole| sole == side);
-        is_read.then_some((side, Put { value, ttl: Some(FLAG_LIFE), only_if, notice: None }))
-    }
-}
-
-impl State {
-    /// This instance's flag, given the answer to a write of `flag` that went out at `sent`.
-    fn raised(&mut self, side: usize, flag: Bytes, answer: &Answer, sent: Instant) -> Option<Own> {
-        let (now, stands_until) = (Instant::now(), sent + VALID);
-        let flag = match answer {
-            Ok(Reply::Done) => flag,
-            // Instances share a flag.
-            Ok(Reply::Found(other)) => other.clone()?,
-            Err(_) => return None,
+        // A pool that is still filling cannot serve alone.
+        let can_serve = match self.pairing {
+            Pairing::Migration(stage) => side == usize::from(stage == Stage::Finish),
+            Pairing::Mirror(_) => true,
         };
-        let is_unbroken =
-            |own: &Own| own.side == side && own.flag == flag && now < own.stands_until;
-        Some(match self.own.take().filter(is_unbroken) {
-            Some(own) => Own { stands_until, ..own },
-            None => {
-                Own { side, flag, id: fastrand::u64(..), stands_from: now + VALID, stands_until }
-            }
-        })
+        can_serve.then_some((side, known))
+    }
+
+    async fn raise(&self, side: usize, known: &[Bytes]) -> Flags {
+        let mut writes = Vec::new();
+        for (at, member) in self.sides[side].members().iter().enumerate() {
+            let (value, only_if) = match known.get(at) {
+                Some(flag) => (flag.clone(), Condition::StartsWith(flag.clone())),
+                None => {
+                    (Bytes::copy_from_slice(&fastrand::u128(..).to_le_bytes()), Condition::Missing)
+                }
+            };
+            let put = Put { value: value.clone(), ttl: Some(FLAG_LIFE), only_if, notice: None };
+            let write = ask(&member.node, Request::put(self.fence.flags[side].clone(), put));
+            writes.push(async {
+                Ok(if let Reply::Found(other) = write.await? { other } else { Some(value) })
+            });
+        }
+        join_all(writes).await.into_iter().collect()
+    }
+
+    async fn look(&self, side: usize) -> Flags {
+        let (key, members) = (&self.fence.flags[side], self.sides[side].members());
+        let member = members.iter().find(|member| member.node.is_up(key)).unwrap_or(&members[0]);
+        let reply = ask(&member.node, Request::get(key.clone())).await?;
+        Ok(vec![if let Reply::Found(flag) = reply { flag } else { None }])
     }
 }

@@ -1,5 +1,6 @@
 //! Pools in use: a [`Client`] for each store, and the way from a key to those that hold it.
 
+mod arrears;
 mod chorus;
 mod copy;
 mod coverage;
@@ -9,6 +10,7 @@ mod send;
 mod write;
 
 use std::fmt;
+use std::hash::BuildHasher;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -62,8 +64,8 @@ enum Home<'r> {
 #[derive(Debug)]
 pub struct Companions {
     route: usize,
-    /// For each member of the ring, with their positions.
-    by_member: Vec<Vec<(usize, Key)>>,
+    /// For each side and each of its members, with their positions.
+    by_member: Vec<Vec<Vec<(usize, Key)>>>,
 }
 
 impl Pools {
@@ -88,12 +90,11 @@ impl From<Pool> for Pools {
 }
 
 impl Route {
-    /// The ring that says which keys are neighbours, and whose clocks count.
     #[inline]
-    fn chief(&self) -> &Ring<Arc<Client>> {
+    fn sides(&self) -> &[Ring<Arc<Client>>] {
         match self {
-            Self::Ring(ring) => ring,
-            Self::Pair(pair) => &pair.sides[pair.pairing.sole_side().unwrap_or(0)],
+            Self::Ring(ring) => std::slice::from_ref(ring),
+            Self::Pair(pair) => &pair.sides,
         }
     }
 }
@@ -145,6 +146,7 @@ impl Router {
                 Pool::Ring(ring) => Route::Ring(ring),
                 Pool::Pair(sides, pairing) => {
                     let pair = Arc::new(Pair::new(sides, pairing, namespace, observer.clone()));
+                    pair.check_apart(namespace).await?;
                     fences.push(pair.clone().watch_fences());
                     Route::Pair(pair)
                 }
@@ -190,28 +192,42 @@ impl Router {
         }
     }
 
-    /// Prepares `keys`, which must be of one pool, for [`neighbour`](Self::neighbour).
+    /// Prepares `keys`, which must be of one pool, for [`neighbours`](Self::neighbours).
     pub fn companions(&self, keys: &[Key]) -> Companions {
         let route = keys.first().map_or(0, |key| self.route_of(key));
-        let ring = self.routes[route].1.chief();
-        let mut by_member = vec![Vec::new(); ring.members().len()];
-        for (at, key) in keys.iter().enumerate() {
-            by_member[ring.place(key)].push((at, key.clone()));
-        }
-        Companions { route, by_member }
+        let sort = |ring: &Ring<_>| {
+            let mut by_member = vec![Vec::new(); ring.members().len()];
+            for (at, key) in keys.iter().enumerate() {
+                by_member[ring.place(key)].push((at, key.clone()));
+            }
+            by_member
+        };
+        Companions { route, by_member: self.routes[route].1.sides().iter().map(sort).collect() }
     }
 
-    /// The position of the first companion that lives on the same node as `key`, counting round
-    /// from `start`.
+    /// For each side, the position of the first companion that lives on the same node as `key`,
+    /// counting round from `start`, or else `start`. The side that serves comes first.
     #[inline]
-    pub fn neighbour(&self, key: &[u8], companions: &Companions, start: usize) -> Option<usize> {
-        let ring = self.routes[companions.route].1.chief();
-        let member = ring.place(key);
-        let near = &companions.by_member[member];
-        let (before, after) = near.split_at(near.iter().take_while(|(at, _)| *at < start).count());
-        let mut candidates = after.iter().chain(before);
-        let keys = candidates.clone().map(|(_, key)| &key[..]);
-        candidates.nth(ring.members()[member].node.neighbour(key, keys)?).map(|(at, _)| *at)
+    pub fn neighbours(
+        &self,
+        key: &[u8],
+        companions: &Companions,
+        start: usize,
+    ) -> impl Iterator<Item = usize> {
+        let route = &self.routes[companions.route].1;
+        let chief = if let Route::Pair(pair) = route { pair.chief() } else { 0 };
+        (0..route.sides().len()).map(move |nth| {
+            let ring = &route.sides()[nth ^ chief];
+            let member = ring.place(key);
+            let near = &companions.by_member[nth ^ chief][member];
+            let (before, after) =
+                near.split_at(near.iter().take_while(|(at, _)| *at < start).count());
+            let mut candidates = after.iter().chain(before);
+            let found = ring.members()[member]
+                .node
+                .neighbour(key, candidates.clone().map(|(_, key)| &key[..]));
+            found.and_then(|nth| candidates.nth(nth)).map_or(start, |(at, _)| *at)
+        })
     }
 
     /// As [`Client::time`]. Of two homes, the first one's clock counts, if it has been read.
@@ -220,7 +236,7 @@ impl Router {
         match self.home(key) {
             Home::One(client) => client.time(key),
             Home::Two(pair, homes) => {
-                let chief = pair.pairing.sole_side().unwrap_or(0);
+                let chief = pair.chief();
                 homes[if homes[chief].knows_time(key) { chief } else { 1 - chief }].time(key)
             }
         }
@@ -237,12 +253,25 @@ impl Router {
         all
     }
 
-    /// Whether every home of `key` is up.
-    pub fn is_up(&self, key: &[u8]) -> bool {
-        match self.home(key) {
+    /// Writes share their reach when they are sent together, so only those of one kind should be.
+    pub fn kind(&self, key: &[u8]) -> impl Ord + use<> {
+        let is_up = match self.home(key) {
             Home::One(client) => client.is_up(key),
             Home::Two(_, homes) => homes.iter().all(|home| home.is_up(key)),
-        }
+        };
+        (self.route_of(key), is_up)
+    }
+
+    /// Stands for which nodes are down and which fences stand. `None` if every node is up.
+    pub fn troubles(&self) -> Option<u64> {
+        let is_down = Vec::from_iter(self.status().into_iter().map(|node| node.fault.is_some()));
+        let fence = |(_, route): &(_, Route)| {
+            if let Route::Pair(pair) = route { pair.fence.own() } else { None }
+        };
+        let fences = Vec::from_iter(self.routes.iter().map(fence));
+        is_down
+            .contains(&true)
+            .then(|| foldhash::quality::FixedState::default().hash_one((&is_down, fences)))
     }
 
     /// Whether what can be read under `key` is known to be no older than a write of this `reach`.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use futures_util::future::{BoxFuture, Either, join_all};
 use smallvec::SmallVec;
 
-use super::coverage::Coverage;
+use super::coverage::{Coverage, Reach};
 use super::pair::Pair;
 use super::{Home, Route, Router};
 use crate::client::{Pending, Replies};
@@ -37,7 +37,7 @@ impl Router {
         requests: impl IntoIterator<Item = Request>,
         coverage: &Coverage,
     ) -> Sending<'_> {
-        match coverage.0 {
+        match coverage.least {
             None => self.send(requests),
             Some(_) => self.scatter(requests.into_iter().collect(), Some(coverage)),
         }
@@ -46,7 +46,7 @@ impl Router {
     /// A new one, with no requests yet.
     pub fn coverage(&self) -> Coverage {
         let has_pairs = self.routes.iter().any(|(_, route)| matches!(route, Route::Pair(_)));
-        Coverage(has_pairs.then(Arc::default))
+        Coverage { least: has_pairs.then(Arc::default), after: Reach::None }
     }
 
     fn scatter(&self, requests: Requests, coverage: Option<&Coverage>) -> Sending<'_> {

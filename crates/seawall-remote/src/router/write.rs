@@ -1,8 +1,8 @@
 //! A write to both sides of a pair.
 //!
-//! The first side that serves decides a condition, so that two instances never both win. The other
-//! takes the value only if it meets a condition of its own, and is otherwise emptied: a write that
-//! is held up on its way can then never undo a later one.
+//! The first side that serves decides a condition, so that of two instances which agree on that
+//! side only one wins. The other takes the value only if it meets a condition of its own, and is
+//! otherwise emptied: a write that is held up on its way can then never undo a later one.
 
 use std::sync::Arc;
 
@@ -12,7 +12,6 @@ use tokio::time::Instant;
 
 use super::copy::{SKEW, is_marker, reserve};
 use super::coverage::{Coverage, Reach};
-use super::fence::Serving;
 use super::pair::{Answer, Pair, ask, unmarked};
 use crate::client::Client;
 use crate::fault::Fault;
@@ -35,18 +34,20 @@ type Outcome = (Answer, [bool; 2]);
 impl Pair {
     pub async fn apply(self: &Arc<Self>, request: &Request, coverage: Option<&Coverage>) -> Answer {
         let (key, began, fence) = (&request.key, Instant::now(), self.fence.own());
-        let (homes, serving) = (self.homes(key), self.serving());
-        let usable = |side: usize| if homes[side].is_up(key) { side } else { 1 - side };
-        let first = match serving {
-            Serving::Both => usable(0),
-            Serving::Rather(side) => usable(side),
-            Serving::Only(side) => side,
-        };
+        let (homes, sole) = (self.homes(key), self.sole_side());
+        let first = sole.unwrap_or_else(|| usize::from(!homes[0].is_up(key)));
         let homes = [homes[first], homes[1 - first]];
-        let shares = serving == Serving::Both && homes[1].is_up(key);
+        let shares = sole.is_none() && homes[1].is_up(key);
+        let is_half_done = fence.is_some_and(|(side, id)| {
+            side == first && coverage.is_some_and(|coverage| coverage.after == Reach::Fenced(id))
+        });
         let write = Write { pair: self, key, homes, shares };
-        let (answer, in_step) = match &request.action {
+        let (mut answer, mut in_step) = match &request.action {
             Action::Get => write.reconcile().await,
+            Action::Delete { notice } if is_half_done => {
+                let answer = write.empty(1, notice).await;
+                (Ok(Reply::Done), [true, answer.is_ok()])
+            }
             Action::Delete { notice } => write.delete(notice).await,
             Action::Put(put) if !shares => write.put_on_one(put).await,
             Action::Put(put) => match put.only_if {
@@ -56,15 +57,23 @@ impl Pair {
             },
         };
 
+        // Its caller may find that what is there will do, and count that as its own write.
+        if let (Action::Put(_), Ok(Reply::Found(Some(_))), Some(_)) =
+            (&request.action, &answer, coverage)
+        {
+            (answer, in_step) = write.reconcile().await;
+        }
+        if let (Action::Put(put), Ok(Reply::Done), Some(missed)) =
+            (&request.action, &answer, in_step.iter().position(|is_in_step| !is_in_step))
+        {
+            self.note_missed(key, put, first ^ missed);
+        }
         let reach = match fence {
             _ if answer.is_err() || in_step == [true; 2] && began.elapsed() < SKEW => Reach::All,
             Some((side, id)) if side == first && in_step[0] => Reach::Fenced(id),
             _ => Reach::Some,
         };
-        if reach != Reach::All {
-            self.fence.want();
-            coverage.inspect(|coverage| coverage.note(reach));
-        }
+        coverage.inspect(|coverage| coverage.note(reach));
         unmarked(answer)
     }
 }

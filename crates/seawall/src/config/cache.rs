@@ -49,7 +49,7 @@ enum Tiers {
 pub(super) struct Section {
     name: String,
     pattern: Option<WildMatch>,
-    pub place: Place,
+    place: Place,
     pub pool: Option<String>,
     rules: Vec<Rule<Draft>>,
 }

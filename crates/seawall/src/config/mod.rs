@@ -27,6 +27,8 @@ pub(crate) struct File {
     remote: Vec<Rule<Settings>>,
     origins: HashMap<String, Origin>,
     caches: Vec<Section>,
+    /// Whether a pool that no cache names may be the proxy's.
+    has_proxy: bool,
 }
 
 impl File {
@@ -41,36 +43,42 @@ impl File {
         let origin_names: Vec<_> = origins.iter().map(|(name, _)| *name).collect();
         let cache = |(name, table)| Section::read(name, table, &origin_names, &servers.names());
         let file = Self {
+            has_proxy: !file.named_sections("proxy")?.is_empty(),
             remote: remote.map(read_remote).transpose()?.unwrap_or_default(),
             origins: origins.into_iter().map(read_origin).collect::<Result<_, _>>()?,
             caches: caches.into_iter().map(cache).collect::<Result<_, _>>()?,
             servers,
         };
-        match file.caches.iter().find(|cache| cache.pool.is_some() && file.servers.main.is_none()) {
-            Some(cache) => {
-                Err(cache.place.error("a pool needs a [remote] beside it, which holds the tags"))
+        let is_needed = !file.has_proxy || file.caches.iter().any(|cache| cache.pool.is_some());
+        match (&file.servers.main, &file.servers.first_named) {
+            (None, Some(pool)) if is_needed => {
+                Err(pool.error("a pool needs a [remote] beside it, which holds the tags"))
             }
-            None => Ok(file),
+            _ => Ok(file),
         }
     }
 
-    /// The pool of `[remote]`, if there is one, and those that caches name.
+    /// The pool of `[remote]`, if there is one, and those that are for caches.
     pub fn pools(&self) -> Result<Option<Pools>, Error> {
         let Some(main) = &self.servers.main else { return Ok(None) };
-        // One store for each URL, so that a server on both sides of a migration is seen to be one.
+        // One store for each server, so that one on both sides of a migration is seen to be one.
+        let identity = |url: &str| {
+            seawall_remote::endpoint(url).map_or(url.trim().into(), |server| server.identity())
+        };
         let mut stores = HashMap::<String, Arc<dyn Store>>::new();
         let mut open = |declared: &Declared| {
             let urls = declared.clone().map_err(wrong)?;
             for member in urls.members() {
                 let store =
                     seawall_remote::open(&member.node).map_err(crate::wall_builder::unusable)?;
-                stores.entry(member.node.trim().into()).or_insert(store);
+                stores.entry(identity(&member.node)).or_insert(store);
             }
-            Ok::<_, Error>(urls.map(|member| stores[member.node.trim()].clone()))
+            Ok::<_, Error>(urls.map(|member| stores[&identity(&member.node)].clone()))
         };
         let mut pools = Pools::from(open(main)?);
         for (name, declared) in &self.servers.named {
-            if self.caches.iter().any(|cache| cache.pool.as_ref() == Some(name)) {
+            let is_named = self.caches.iter().any(|cache| cache.pool.as_ref() == Some(name));
+            if is_named || !self.has_proxy && !self.servers.sides.contains(name) {
                 pools.named.push((name.clone(), open(declared)?));
             }
         }

@@ -22,6 +22,7 @@ use super::Remote;
 use super::format::journal::{Journal, Mark, unchanged};
 use super::format::names::{Names, STRIPES};
 use super::queue::Invalidation;
+use super::space::Space;
 use super::tier::Tier;
 use super::versions::found;
 use crate::cache::{Key, Value};
@@ -83,17 +84,16 @@ impl Remote {
         for (at, one) in invalidations.iter().enumerate().filter(|(_, one)| one.is_of_entry()) {
             let prefix = self.names.prefix_of(&one.key).unwrap_or_default();
             let all = caches.entry(prefix).or_insert_with(|| self.journals(prefix));
-            let (mark, stripe) = self.locate(all, &one.key);
-            journals.entry(all.keys[stripe].clone()).or_default().push((at, mark));
+            // One on its own node, so that its writes need no other. With two sides, a reader may
+            // go by either.
+            let mark = Mark::of(&one.key);
+            for stripe in self.router.neighbours(&one.key, &all.near, mark.stripe()) {
+                let marks = journals.entry(all.keys[stripe].clone()).or_default();
+                marks.extend(Some((at, mark)).filter(|own| marks.last() != Some(own)));
+            }
         }
         let looks = self.router.send_to_all(journals.keys().cloned().map(Request::get), coverage);
         Announcing { remote: self, journals, looks, coverage: coverage.clone() }
-    }
-
-    /// A key's mark and its journal: one on its own node, so that its writes need no other.
-    fn locate(&self, journals: &Journals, key: &[u8]) -> (Mark, usize) {
-        let mark = Mark::of(key);
-        (mark, self.router.neighbour(key, &journals.near, mark.stripe()).unwrap_or(mark.stripe()))
     }
 
     fn write_journal(&self, key: &RemoteKey, journal: &Journal, seen: Option<&Bytes>) -> Request {
@@ -182,7 +182,10 @@ impl Announcing<'_> {
 impl<K: Key, V: Value> Tier<K, V> {
     /// The key's mark, and the stripe where it would be announced.
     pub fn mark<Q: Lookup<K> + ?Sized>(&self, key: &Q) -> Result<(Mark, usize), Error> {
-        Ok(self.space.remote.locate(&self.space.journals, &self.address(key)?.key))
+        let (key, Space { remote, journals, .. }) = (self.address(key)?.key, &*self.space);
+        let mark = Mark::of(&key);
+        let stripe = remote.router.neighbours(&key, &journals.near, mark.stripe()).next();
+        Ok((mark, stripe.unwrap_or(0)))
     }
 
     /// The stripe's journal, which is made if it is missing and renewed if it is old.

@@ -93,7 +93,7 @@ impl Space {
     /// A `clear` deletes them all, so instances need not agree on this.
     #[inline]
     pub fn lane(&self, key: &Key) -> u8 {
-        self.remote.router.neighbour(key, &self.near_lanes, 0).unwrap_or(0) as u8
+        self.remote.router.neighbours(key, &self.near_lanes, 0).next().unwrap_or(0) as u8
     }
 
     #[inline]

@@ -139,10 +139,7 @@ fn a_mistake_is_an_error_with_its_line_and_a_remedy() {
             "line 2: `url` cannot be used: the URL has no known scheme",
         ),
         ("[remote]\ndeadline = '0s'", "line 2: `deadline` must be over zero"),
-        (
-            "[pool.a]\nurl = 'redis://127.0.0.1'\n[cache.c]\npool = 'a'",
-            "line 3: a pool needs a [remote] beside it",
-        ),
+        ("[pool.a]\nurl = 'redis://127.0.0.1'", "line 1: a pool needs a [remote] beside it"),
     ];
     for (text, expected) in cases {
         let refusal = refusal(text);

@@ -131,6 +131,7 @@ async fn with_a_side_down_an_invalidation_is_queued_and_its_key_is_still_shared(
     a.1[0].heal();
     sleep(10 * SECOND).await;
     assert_eq!(a.0.wall.remote_status().unwrap().queued, 0);
+    assert_eq!(a.row(1).await.1, Source::Remote);
     b.1[1].set(|faults| faults.down = true);
     assert_ne!(b.row(1).await.0, old);
 }
@@ -181,10 +182,51 @@ async fn a_fifth_node_takes_a_fifth_of_the_keys_with_no_load_at_any_step() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_old_node_that_fails_while_a_pool_fills_costs_only_its_own_keys() {
+    for lost in 0..3 {
+        let stores = Stores::new(4);
+        let old = |stores: &[Arc<dyn Store>]| ring(stores[..3].into());
+        stores.join(|stores| Pool::Ring(old(stores))).await.loads().await;
+        let sides = |stores: &[Arc<dyn Store>]| [old(stores), Ring::single(stores[3].clone())];
+        let a =
+            stores.join(|stores| Pool::Pair(sides(stores), Pairing::Migration(Stage::Fill))).await;
+        a.1[lost].set(|faults| faults.down = true);
+        let spare = Vec::from_iter(KEYS..KEYS + 20);
+        assert_eq!(a.0.cache.entries(&spare).invalidate().await, Err(Error::Queued));
+        sleep(2 * SECOND).await;
+        assert_eq!(a.loads().await, stores.entries(lost));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_invalidation_that_can_get_no_further_is_not_sent_again_and_again() {
+    let stores = Stores::new(4);
+    let sides = |stores: &[Arc<dyn Store>]| [ring(stores[..2].into()), ring(stores[2..].into())];
+    let mirror =
+        |stores: &[Arc<dyn Store>]| Pool::Pair(sides(stores), Pairing::Mirror(Side::First));
+    let (a, b) = (stores.join(mirror).await, stores.join(mirror).await);
+    [0, 3].iter().for_each(|lost| a.1[*lost].set(|faults| faults.down = true));
+    assert_eq!(a.0.cache.entries(&Vec::from_iter(0..KEYS)).invalidate().await, Err(Error::Queued));
+    sleep(2 * SECOND).await;
+    b.loads().await;
+    sleep(2 * SECOND).await;
+    assert_eq!(b.loads().await, 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_server_under_two_names_is_refused() {
+    let store = MemoryStore::new();
+    let sides = [(); 2].map(|()| Ring::single(Arc::new(store.clone()) as Arc<dyn Store>));
+    let pool = Pool::Pair(sides, Pairing::Migration(Stage::Prepare));
+    let error = Seawall::builder().tokio_clock().connect_to_pool(pool).await.unwrap_err();
+    assert!(error.to_string().contains("reach one server"), "{error}");
+}
+
+#[tokio::test(start_paused = true)]
 async fn copies_expire_no_later_than_their_originals() {
     let stores = Stores::new(2);
     stores.growing(0).await.loads().await;
-    sleep(500 * SECOND).await;
+    sleep(300 * SECOND).await;
     let filling = stores.growing(2).await;
     assert_eq!(filling.loads().await, 0);
     sleep(COPYING).await;

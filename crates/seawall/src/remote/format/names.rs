@@ -81,7 +81,7 @@ impl Names {
         match name.split(|byte| *byte == b':').next()? {
             b"!clear" | b"!tag" | b"!guard" | b"!epoch" => Some(Holds::Version),
             b"!journal" => Some(Holds::Journal),
-            b"!pace" | b"!fence" => None,
+            b"!pace" | b"!fence" | b"!probe" => None,
             _ => Some(Holds::Record),
         }
     }

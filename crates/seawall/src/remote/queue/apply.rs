@@ -1,5 +1,6 @@
 //! Sends invalidations, and sends again those that are owed.
 
+use std::collections::BTreeMap;
 use std::ops::Bound::{Excluded, Unbounded};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
@@ -66,34 +67,45 @@ impl Remote {
     async fn pay(&self) {
         let mut after = Unbounded;
         loop {
-            let (whole, partial): (Vec<_>, Vec<_>) = {
+            let (troubles, mut kinds) = (self.router.troubles(), BTreeMap::<_, Vec<_>>::new());
+            {
                 let ledger = self.queue.ledger.lock();
                 let next = || ledger.owed.range((after.clone(), Unbounded)).take(RETRIED_AT_ONCE);
                 let Some((last, _)) = next().last() else { return };
-                let payable =
-                    next().filter(|(key, debt)| self.router.would_get_further(key, debt.reach));
-                let payable = payable.map(|(_, debt)| debt.clone());
-                let split = payable.partition(|debt| self.router.is_up(&debt.invalidation.key));
+                // Each try makes every instance drop the key, and nothing has changed since the last.
+                let is_futile =
+                    |(at, then): (Instant, u64)| Some(then) == troubles && at.elapsed() < FAILOVER;
+                for (key, debt) in next() {
+                    if self.router.would_get_further(key, debt.reach)
+                        && !debt.tried.is_some_and(is_futile)
+                    {
+                        let done = if debt.is_cover { Reach::None } else { debt.reach };
+                        kinds.entry((self.router.kind(key), done)).or_default().push(debt.clone());
+                    }
+                }
                 after = Excluded(last.clone());
-                split
-            };
-            // Apart, since the invalidations of one call share their reach.
-            self.settle(whole).await;
-            self.settle(partial).await;
+            }
+            for ((_, done), debts) in kinds {
+                self.settle(debts, done, troubles).await;
+            }
         }
     }
 
-    async fn settle(&self, debts: Vec<Debt>) {
+    /// `done` is how far each of `debts` has got.
+    async fn settle(&self, debts: Vec<Debt>, done: Reach, troubles: Option<u64>) {
         let (some, serials): (Vec<_>, Vec<_>) =
             debts.into_iter().map(|debt| (debt.invalidation, debt.serial)).unzip();
-        let coverage = self.router.coverage();
+        let coverage = self.router.coverage().after(done);
         let confirmed = self.delete(&some, &coverage).await;
         self.queue.change(|ledger| {
             for ((paid, serial), confirmed) in some.into_iter().zip(serials).zip(confirmed) {
                 // One that became owed again meanwhile may be for a later write.
                 let debt = ledger.owed.get_mut(&paid.key).filter(|debt| debt.serial == serial);
-                let Some(debt) = debt.filter(|_| confirmed) else { continue };
-                debt.reach = coverage.reach();
+                let Some(debt) = debt else { continue };
+                debt.tried = troubles.map(|troubles| (Instant::now(), troubles));
+                if confirmed {
+                    (debt.reach, debt.is_cover) = (coverage.reach(), false);
+                }
                 if debt.reach == Reach::All {
                     ledger.owed.remove(&paid.key);
                     ledger.owed_bytes -= paid.bytes();

@@ -31,6 +31,10 @@ pub(super) struct Debt {
     /// Of the last time that it became owed.
     pub serial: u64,
     pub reach: Reach,
+    /// Whether it stands in for others, which have that reach, and has not been sent itself.
+    pub is_cover: bool,
+    /// When it was last sent while nodes were down, and under which troubles.
+    pub tried: Option<(Instant, u64)>,
 }
 
 #[derive(Default)]
@@ -41,14 +45,20 @@ pub(super) struct Open {
 }
 
 impl Ledger {
-    pub fn owe(&mut self, invalidation: Invalidation, mut reach: Reach) {
+    pub fn owe(&mut self, invalidation: Invalidation, reach: Reach) {
+        self.add(invalidation, reach, false);
+    }
+
+    fn add(&mut self, invalidation: Invalidation, mut reach: Reach, mut is_cover: bool) {
         self.owed_bytes += invalidation.bytes();
         if let Some(earlier) = self.owed.get(&invalidation.key) {
             self.owed_bytes -= earlier.invalidation.bytes();
-            reach = reach.and(earlier.reach);
+            (reach, is_cover) = (reach.and(earlier.reach), is_cover || earlier.is_cover);
         }
-        self.owed
-            .insert(invalidation.key.clone(), Debt { invalidation, serial: self.serial, reach });
+        self.owed.insert(
+            invalidation.key.clone(),
+            Debt { invalidation, serial: self.serial, reach, is_cover, tried: None },
+        );
         if self.owed_bytes > MOST_BYTES {
             self.collapse();
         }
@@ -74,7 +84,7 @@ impl Ledger {
         let reach = (self.owed.extract_if(.., is_covered))
             .fold(Reach::All, |all, (_, debt)| all.and(debt.reach));
         self.owed_bytes -= bytes;
-        cover.iter().for_each(|broader| self.owe(broader.clone(), reach));
+        cover.iter().for_each(|broader| self.add(broader.clone(), reach, true));
     }
 
     /// `spill` says that a node could come back without it, so that none may be forgotten.
