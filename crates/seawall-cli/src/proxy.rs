@@ -21,7 +21,7 @@ const READY: &str = "ready";
 const DETACHED: &str = "SEAWALL_DETACHED";
 
 #[derive(clap::Args)]
-#[command(version, disable_help_flag = true, args_override_self = true)]
+#[command(version, disable_help_flag = true, args_override_self = true, infer_long_args = true)]
 pub struct Args {
     /// twemproxy's YAML, or a seawall.toml
     #[arg(short, long, visible_alias = "config", value_name = "FILE")]
@@ -60,7 +60,7 @@ pub struct Args {
     output: Option<PathBuf>,
     /// How much to log, from 0 to 11
     #[arg(short, long, value_name = "N", default_value_t = 5)]
-    verbose: u8,
+    verbose: u32,
     /// Has no effect: statistics are always current
     #[arg(short = 'i', long, value_name = "MS")]
     stats_interval: Option<u64>,

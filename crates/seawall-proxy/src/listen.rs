@@ -45,7 +45,8 @@ impl Address {
         let port = port.parse().ok().filter(|port| *port != 0);
         let port =
             port.ok_or("`listen` takes host:port, a port from 1 to 65535, or an absolute path")?;
-        let Some(host) = host else {
+        // twemproxy takes `*` for loopback too.
+        let Some(host) = host.filter(|host| *host != "*") else {
             return Ok((Self::Tcp((Ipv4Addr::LOCALHOST, port).into()), None));
         };
         let found = (host.trim_matches(['[', ']']), port).to_socket_addrs();

@@ -16,7 +16,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use crate::config::Front;
 use crate::listen::{Accepted, Address, Listener};
-use crate::pool::Pool;
+use crate::pool::{Pool, Shared};
 use crate::stats::{self, PoolStat};
 use crate::worker::{self, Order, Seat};
 use crate::{Config, Error};
@@ -47,7 +47,8 @@ pub struct Proxy {
     entrances: HashMap<Address, Entrance>,
     doors: u64,
     pools: Arc<ArcSwap<Vec<Arc<Pool>>>>,
-    _stats: JoinSet<()>,
+    shared: Arc<Shared>,
+    serving_stats: JoinSet<()>,
 }
 
 type Workers = Arc<[mpsc::UnboundedSender<Order>]>;
@@ -101,8 +102,16 @@ impl Proxy {
         let (workers, ends) =
             workers.map_err(|cause| Error(format!("a thread cannot be started: {cause}")))?;
         let (workers, entrances) = (workers.into(), HashMap::new());
-        let mut proxy =
-            Self { options, workers, ends, entrances, doors: 0, pools, _stats: serving_stats };
+        let mut proxy = Self {
+            options,
+            workers,
+            ends,
+            entrances,
+            doors: 0,
+            pools,
+            shared: Arc::default(),
+            serving_stats,
+        };
         proxy.reload(config).await.map(|()| proxy)
     }
 
@@ -124,13 +133,18 @@ impl Proxy {
 
         let (mut left, earlier, mut pools) =
             (std::mem::take(&mut self.entrances), self.pools.load_full(), Vec::new());
+        earlier.iter().for_each(|pool| self.shared.adopt(pool));
         for config in &config.pools {
             let (front, address) = (Arc::new(config.front.clone()), &config.front.address);
             let is_same = |old: &&Arc<Pool>| {
                 old.settings.name == config.settings.name && old.dialect.0 == config.protocol
             };
-            let pool =
-                Pool::new(config, &self.options, earlier.iter().find(is_same).map(|old| &**old));
+            let pool = Pool::new(
+                config,
+                &self.options,
+                &self.shared,
+                earlier.iter().find(is_same).map(|old| &**old),
+            );
             let old = left.get(address).map(|entrance| entrance.route.borrow().clone());
             let kept =
                 old.as_ref().filter(|old| old.pool.dialect == pool.dialect).map(|old| old.door);
@@ -166,16 +180,16 @@ impl Proxy {
     }
 
     /// Stops listening, answers every request that has come, and lets the clients go.
-    pub async fn drain(self) {
+    pub async fn drain(mut self) {
+        // Its successor needs the port.
+        self.serving_stats.shutdown().await;
         join_all(self.entrances.into_values().map(Entrance::close)).await;
         drop(self.workers);
         join_all(self.ends).await;
-        for pool in self.pools.load().iter() {
-            for server in pool.servers.iter().filter(|server| !server.node.ledger.is_empty()) {
-                let (pool, keys, server) =
-                    (&pool.settings.name, server.node.ledger.len(), &server.endpoint);
-                tracing::warn!(pool, %server, keys, "a server may hold old values; empty it before it is next used");
-            }
+        self.pools.load().iter().for_each(|pool| self.shared.adopt(pool));
+        for server in self.shared.orphans().iter().filter(|server| !server.node.ledger.is_empty()) {
+            let (keys, server) = (server.node.ledger.len(), &server.endpoint);
+            tracing::warn!(%server, keys, "a server may hold old values; empty it before it is next used");
         }
     }
 }

@@ -38,7 +38,7 @@ pub enum Order {
 }
 
 /// Counts a client while it is connected.
-pub struct Seat(Arc<PoolCounts>);
+pub struct Seat(Arc<PoolCounts>, Cell<bool>);
 
 /// A pool's way in, at one worker.
 pub struct Door {
@@ -60,11 +60,7 @@ pub fn spawn(number: usize) -> io::Result<(mpsc::UnboundedSender<Order>, oneshot
             .max_io_events_per_tick(SOCKETS_AT_ONCE)
             .build_local(LocalOptions::default())
         {
-            Ok(runtime) => {
-                runtime.block_on(work(number, received));
-                // What is still under way would only try to start more.
-                std::mem::forget(runtime);
-            }
+            Ok(runtime) => runtime.block_on(work(number, received)),
             Err(cause) => tracing::error!(%cause, "a worker cannot start"),
         }
         _ = ended.send(());
@@ -116,7 +112,7 @@ async fn serve(door: Rc<Door>, accepted: Accepted, seat: Seat, id: u64) {
         if let Some(tls) = &front.tls {
             socket = Box::new(Box::pin(timeout(HANDSHAKE, tls.accept(socket))).await??);
         }
-        client::serve(&mut *socket, &door, id).await
+        client::serve(&mut *socket, &door, &seat, id).await
     };
     match served.await {
         Ok(()) => seat.0.add(PoolStat::ClientEof, 1),
@@ -130,13 +126,18 @@ async fn serve(door: Rc<Door>, accepted: Accepted, seat: Seat, id: u64) {
 impl Seat {
     pub fn take(counts: &Arc<PoolCounts>) -> Self {
         counts.add(PoolStat::Clients, 1);
-        Self(counts.clone())
+        Self(counts.clone(), true.into())
+    }
+
+    /// A client that has gone keeps no other out while its last replies are awaited.
+    pub fn vacate(&self) {
+        self.0.add(PoolStat::Clients, -i64::from(self.1.take()));
     }
 }
 
 impl Drop for Seat {
     fn drop(&mut self) {
-        self.0.add(PoolStat::Clients, -1);
+        self.vacate();
     }
 }
 

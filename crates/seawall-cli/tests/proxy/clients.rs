@@ -11,11 +11,10 @@ use crate::support::*;
 fn run(program: &str, script: &str) {
     let (servers, folder) =
         (Kind::Redis.servers(3), Path::new(env!("CARGO_TARGET_TMPDIR")).join("clients"));
-    for password in ["", "secret"] {
-        let proxy = proxy(
-            &Kind::Redis.yaml(&servers, &format!("hash_tag: '{{}}', redis_auth: '{password}'")),
-            &["--allow-flush"],
-        );
+    for (password, keys) in
+        [("", "hash_tag: '{}'"), ("secret", "hash_tag: '{}', redis_auth: secret")]
+    {
+        let proxy = proxy(&Kind::Redis.yaml(&servers, keys), &["--allow-flush"]);
         let mut command = Command::new(program);
         command.arg(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/proxy/clients").join(script));
         command

@@ -44,6 +44,7 @@ fn a_server_that_returns_serves_nothing_that_changed_while_it_was_out(kind: Kind
         deleted.iter().for_each(|key| _ = client.delete(key));
         assert_eq!(other.count(changed, "second"), 100);
         reload(&proxy, &text);
+        assert_eq!(other.count(changed, "second"), 100);
         restore(&proxy, &servers[0]);
         assert_eq!(other.count(&keys[..200], "first"), 0);
         assert_eq!(other.count(untouched, "first"), 100);
@@ -84,4 +85,26 @@ fn without_ejection_only_the_dead_servers_keys_fail(kind: Kind) {
 
     servers[0].restart();
     client.set_all(&keys, "again");
+}
+
+#[test]
+#[ignore = "needs real servers; scripts/test runs it"]
+fn a_server_stays_out_until_it_has_deleted_what_it_missed_whatever_the_file_calls_its_pool() {
+    let (kind, servers, keys) = (Kind::Redis, Kind::Redis.servers(2), keys(40));
+    let text = kind.yaml(&servers, EJECTING);
+    let proxy = proxy(&text, &[]);
+    let (mut client, mut direct) = (kind.client(&proxy), kind.client(&servers[0]));
+    client.set_all(&keys, "old");
+    direct.ask("CONFIG SET min-replicas-to-write 1");
+    eject(kind, &proxy, &servers[0], &keys);
+    client.set_all(&keys, "new");
+    reload(&proxy, &text.replace("pool:", "renamed:"));
+    servers[0].thaw();
+    for _ in 0..15 {
+        assert_eq!(client.count(&keys, "old"), 0);
+        sleep(100 * MS);
+    }
+    direct.ask("CONFIG SET min-replicas-to-write 0");
+    wait_until("the server is back in use", || proxy.log().contains("back in use"));
+    assert_eq!(client.count(&keys, "old"), 0);
 }

@@ -20,7 +20,7 @@ fn check(text: &str) -> Result<(), String> {
 #[test]
 fn a_file_is_taken_as_people_save_it() {
     let every_key = "  hash: FNV1a_64\n  hash_tag: \"::\"\n  distribution: random\n  timeout: 400\n  backlog: 1024\n  \
-        client_connections: 0\n  redis_auth: 0123\n  redis_db: 1\n  tcpkeepalive: True\n  preconnect: false\n  \
+        client_connections: 0\n  redis_auth: 012345678901234567890123456789\n  redis_db: 1\n  tcpkeepalive: True\n  preconnect: false\n  \
         auto_eject_hosts: true\n  server_connections: 2\n  server_retry_timeout: 2000\n  server_failure_limit: 1\n";
     for text in [
         format!(
@@ -41,6 +41,13 @@ fn a_mistake_is_named_with_its_place_and_no_password() {
     let remote = |keys: &str| format!("{TOML}[remote]\n{keys}");
     for (text, told) in [
         (String::new(), "no pool"),
+        (format!("{POOL}  redis_auth:"), "a password is empty"),
+        (
+            remote(
+                "mirror = ['x', 'y']\n[pool.x]\nurl = 'redis://localhost'\n[pool.y]\nurl = 'redis://127.0.0.1'",
+            ),
+            "both sides reach one server",
+        ),
         (format!("{POOL}  timeot: 5"), "unknown field `timeot`"),
         (
             format!("{POOL}  timeout: 5s"),

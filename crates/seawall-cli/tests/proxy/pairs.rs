@@ -1,5 +1,7 @@
 //! Mirrors and migrations, for plain clients.
 
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
 use crate::support::*;
 
 both_kinds!(
@@ -8,6 +10,8 @@ both_kinds!(
     racing_writers_leave_the_sides_alike,
     a_fifth_server_fills_with_no_miss_at_any_step,
     a_copy_never_brings_back_a_deleted_key,
+    a_busy_counter_loses_no_step_to_a_migration_or_to_the_loss_of_a_side,
+    a_change_builds_on_whichever_side_has_the_key,
 );
 
 const MIRROR: &str = "mirror = ['a', 'b']\nread = 'random'";
@@ -158,4 +162,68 @@ fn a_change_to_a_key_that_one_side_lacks_leaves_no_part_of_it_there() {
     wait_until("both are copied whole", || {
         new.ask("HLEN hash") == ":2\r\n" && new.get("count").as_deref() == Some("101")
     });
+}
+
+fn increment(kind: Kind, client: &mut Client) -> String {
+    let reply = client.ask(if kind == Kind::Redis { "INCR n" } else { "incr n 1" });
+    reply.trim_matches([':', '\r', '\n']).into()
+}
+
+fn a_busy_counter_loses_no_step_to_a_migration_or_to_the_loss_of_a_side(kind: Kind) {
+    for ends_by_kill in [false, true] {
+        let servers = kind.servers(2);
+        kind.client(&servers[0]).set("n", "0");
+        let step = |stage| paired(&migration(stage), &servers[..1], &servers[1..]);
+        let (proxy, is_done) = (proxy(&step("fill"), &[]), AtomicBool::new(false));
+        let count = || {
+            let mut client = kind.client(&proxy);
+            let steps =
+                std::iter::repeat_with(|| increment(kind, &mut client).parse::<usize>().unwrap());
+            Vec::from_iter(steps.take(1_000_000).take_while(|_| !is_done.load(SeqCst)))
+        };
+        let mut steps = std::thread::scope(|scope| {
+            let clients = [(); 4].map(|()| scope.spawn(count));
+            wait_until("it is copied", || kind.client(&servers[1]).get("n").is_some());
+            sleep(200 * MS);
+            if ends_by_kill {
+                servers[0].kill()
+            } else {
+                reload(&proxy, &step("finish"))
+            }
+            sleep(200 * MS);
+            is_done.store(true, SeqCst);
+            clients.map(|client| client.join().unwrap()).concat()
+        });
+        let taken = steps.len();
+        steps.sort_unstable();
+        steps.dedup();
+        // Each client drops its last step.
+        assert_eq!(
+            (steps.len(), kind.client(&proxy).get("n")),
+            (taken, Some((taken + 4).to_string()))
+        );
+    }
+}
+
+fn a_change_builds_on_whichever_side_has_the_key(kind: Kind) {
+    for holder in [0, 1] {
+        let servers = kind.servers(2);
+        ["n", "other"].iter().for_each(|key| kind.client(&servers[holder]).set(key, "100"));
+        let proxy = proxy(&paired(MIRROR, &servers[..1], &servers[1..]), &[]);
+        let mut client = kind.client(&proxy);
+        assert_eq!(increment(kind, &mut client), "101");
+        let opaque = if kind == Kind::Redis {
+            "EVAL return(redis.call('INCR',KEYS[1])) 1 other"
+        } else {
+            "mg other N9 v"
+        };
+        assert!(client.ask(opaque).contains("10"));
+
+        // A command that only one side can run goes to the side that is alive.
+        wait_until("both are copied", || {
+            servers.iter().all(|server| kind.client(server).get("other").is_some())
+        });
+        servers[0].kill();
+        assert!(client.ask(opaque).contains("10"));
+    }
 }

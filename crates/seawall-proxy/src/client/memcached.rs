@@ -16,8 +16,13 @@ pub struct Memcached {
 }
 
 impl Session for Memcached {
+    fn is_logged_in(&self) -> bool {
+        self.is_welcome
+    }
+
     #[inline]
     fn step(&mut self, input: &[u8], desk: &Desk<'_>) -> Step {
+        self.is_welcome |= desk.login.is_none();
         let cause = match self.requests.next(input) {
             Ok(Parsed::Needs(bytes))
                 if !self.is_welcome && input.len() + bytes > limits::BEFORE_LOGIN =>

@@ -19,10 +19,11 @@ use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::time::{Instant, Sleep, sleep_until, timeout};
 
 pub use self::outbox::Outbox;
+use self::outbox::Replies;
 use crate::buffers::Buffer;
 use crate::limits;
 use crate::station::{Caller, Station};
-use crate::worker::Door;
+use crate::worker::{Door, Seat};
 
 /// While draining, a client is let go once it has been quiet for this long, or at the next gap
 /// between its requests once the second has passed.
@@ -33,7 +34,7 @@ const FAREWELL: Duration = Duration::from_secs(30);
 /// Closing a socket with unread bytes would destroy the replies that are still on their way.
 const LINGER: Duration = Duration::from_secs(1);
 /// Enough to notice that a client whose requests are waiting has gone.
-const PEEK: usize = 64 << 10;
+const PEEK: usize = 1 << 20;
 
 pub trait Socket: AsyncRead + AsyncWrite + Unpin {}
 
@@ -43,6 +44,8 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Socket for S {}
 trait Session {
     /// Deals with the request at the start of `input`.
     fn step(&mut self, input: &[u8], desk: &Desk<'_>) -> Step;
+
+    fn is_logged_in(&self) -> bool;
 
     /// Whether its next request belongs with the last.
     fn is_midway(&self) -> bool {
@@ -71,6 +74,7 @@ struct Desk<'d> {
 struct Client<'c, S> {
     socket: &'c mut dyn Socket,
     door: &'c Door,
+    seat: &'c Seat,
     session: S,
     input: Buffer,
     outbox: Rc<Outbox>,
@@ -81,7 +85,12 @@ struct Client<'c, S> {
     alarm: Option<Pin<Box<Sleep>>>,
 }
 
-pub async fn serve(mut socket: &mut dyn Socket, door: &Door, id: u64) -> io::Result<()> {
+pub async fn serve(
+    mut socket: &mut dyn Socket,
+    door: &Door,
+    seat: &Seat,
+    id: u64,
+) -> io::Result<()> {
     let (station, is_welcome) = (door.station(), door.front().login.is_none());
     let outbox = Outbox::new(station.pool.dialect, station.counts());
     let (caller, protocol) = (Caller { id, is_resp3: false }, station.pool.dialect.0);
@@ -89,10 +98,11 @@ pub async fn serve(mut socket: &mut dyn Socket, door: &Door, id: u64) -> io::Res
     let _listed = door.list(id, &outbox);
     match protocol {
         Protocol::Redis => {
-            converse(socket, door, outbox, redis::Redis::new(caller, is_welcome)).await?
+            converse(socket, door, seat, outbox, redis::Redis::new(caller, is_welcome)).await?
         }
         Protocol::Memcached => {
-            converse(socket, door, outbox, memcached::Memcached::new(caller, is_welcome)).await?;
+            converse(socket, door, seat, outbox, memcached::Memcached::new(caller, is_welcome))
+                .await?;
         }
     }
     let linger = async {
@@ -106,12 +116,23 @@ pub async fn serve(mut socket: &mut dyn Socket, door: &Door, id: u64) -> io::Res
 async fn converse(
     socket: &mut dyn Socket,
     door: &Door,
+    seat: &Seat,
     outbox: Rc<Outbox>,
     session: impl Session,
 ) -> io::Result<()> {
     let (input, generation, has_ended, is_closing, alarm) = Default::default();
-    let mut client =
-        Client { socket, door, session, input, outbox, generation, has_ended, is_closing, alarm };
+    let mut client = Client {
+        socket,
+        door,
+        seat,
+        session,
+        input,
+        outbox,
+        generation,
+        has_ended,
+        is_closing,
+        alarm,
+    };
     poll_fn(|cx| client.poll(cx)).await
 }
 
@@ -127,9 +148,9 @@ impl<S: Session> Client<'_, S> {
                 )));
             }
             replies.waker.get_or_insert_with(|| cx.waker().clone());
-            let was_full = step == Step::Held && replies.is_full();
+            let was_full = step == Step::Held && self.is_full(&replies);
             let is_written = replies.output.poll_drain(cx, &mut self.socket)?.is_ready();
-            let (is_settled, has_room) = (is_written && replies.is_idle(), !replies.is_full());
+            let (is_settled, has_room) = (is_written && replies.is_idle(), !self.is_full(&replies));
             drop(replies);
             if was_full && has_room {
                 continue;
@@ -142,6 +163,7 @@ impl<S: Session> Client<'_, S> {
             let needed = match step {
                 _ if self.has_ended => None,
                 Step::Needs(bytes) => Some(bytes),
+                _ if !self.session.is_logged_in() => (held < limits::BEFORE_LOGIN).then_some(0),
                 _ => (held < if is_written { PEEK } else { limits::READ_AHEAD }).then_some(0),
             };
             match needed.map(|needed| self.input.poll_fill(cx, &mut self.socket, needed)) {
@@ -150,10 +172,19 @@ impl<S: Session> Client<'_, S> {
                 Some(Poll::Ready(Err(error))) if error.kind() != io::ErrorKind::UnexpectedEof => {
                     return Poll::Ready(Err(error));
                 }
-                Some(Poll::Ready(_)) => self.has_ended = true,
+                Some(Poll::Ready(_)) => {
+                    self.has_ended = true;
+                    self.seat.vacate();
+                }
                 _ => return self.poll_patience(cx, is_settled && held == 0, was_heard),
             }
         }
+    }
+
+    #[inline]
+    fn is_full(&self, replies: &Replies) -> bool {
+        replies.is_full()
+            || !self.session.is_logged_in() && replies.output.len() >= limits::BEFORE_LOGIN
     }
 
     /// Starts every request that has come, until one cannot be.
@@ -171,7 +202,7 @@ impl<S: Session> Client<'_, S> {
         self.generation = station.generation;
         let desk = Desk { station: &station, outbox: &self.outbox, login: front.login.as_ref() };
         loop {
-            if self.outbox.replies().is_full() {
+            if self.is_full(&self.outbox.replies()) {
                 return Step::Held;
             }
             match self.session.step(self.input.unread(), &desk) {

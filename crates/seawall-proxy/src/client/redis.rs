@@ -40,6 +40,7 @@ impl Redis {
 impl Session for Redis {
     #[inline]
     fn step(&mut self, input: &[u8], desk: &Desk<'_>) -> Step {
+        self.state.handshake.is_welcome |= desk.login.is_none();
         let is_stranger = !self.state.handshake.is_welcome;
         let cause = match self.requests.next(input) {
             Ok(Parsed::Needs(bytes))
@@ -70,6 +71,10 @@ impl Session for Redis {
         };
         desk.say(format!("-ERR Protocol error: {cause}\r\n").as_bytes());
         Step::Closing
+    }
+
+    fn is_logged_in(&self) -> bool {
+        self.state.handshake.is_welcome
     }
 
     fn is_midway(&self) -> bool {
@@ -135,7 +140,11 @@ impl State {
             }
             (_, keys) => {
                 let homes = match (command, spec) {
-                    (Command::Split(..), _) | (_, Keys::Script) => station.pool.homes(keys[0]),
+                    (Command::Split(..), _) => station.pool.homes(keys[0]),
+                    // With two sides, the other copies of its further keys would be missed.
+                    (_, Keys::Script) if station.pool.pairing().is_none() => {
+                        station.pool.homes(keys[0])
+                    }
                     _ => station.pool.common_homes(keys).ok_or(SCATTERED)?,
                 };
                 let is_wrong =

@@ -4,7 +4,9 @@ mod nutcracker;
 mod tls;
 mod toml;
 
+use std::collections::HashMap;
 use std::fmt;
+use std::net::ToSocketAddrs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -115,6 +117,19 @@ impl Config {
     }
 }
 
+/// Each write would then be applied twice. A name that cannot be looked up just now passes.
+fn reach_one_server(servers: &Pool<Endpoint>) -> bool {
+    let mut spellings = HashMap::new();
+    servers.members().map(|member| &member.node).any(|server| {
+        let mut addresses = server.to_string().to_socket_addrs().into_iter().flatten();
+        addresses.any(|at| {
+            spellings
+                .insert((at, server.db), server.identity())
+                .is_some_and(|other| other != server.identity())
+        })
+    })
+}
+
 /// It holds passwords.
 impl fmt::Debug for Config {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -150,10 +165,10 @@ impl Draft {
                 is_pair && servers.rings().iter().any(route::Ring::is_random),
                 "a side cannot have the distribution `random`",
             ),
+            (self.server_connections == Some(0), "`server_connections` takes 1 or more"),
             (
-                self.server_connections
-                    .is_some_and(|count| !(1..=MOST_CONNECTIONS).contains(&count)),
-                "`server_connections` takes 1 to 256",
+                is_pair && reach_one_server(&servers),
+                "both sides reach one server, by different addresses; write it the same way in both",
             ),
             (self.username.is_some() && self.password.is_none(), "`username` needs a `password`"),
             (
@@ -201,7 +216,7 @@ impl Draft {
             name: name.into(),
             timeout: unless_zero(self.timeout),
             preconnect: self.preconnect.unwrap_or(false),
-            server_connections: self.server_connections.unwrap_or(1),
+            server_connections: self.server_connections.unwrap_or(1).min(MOST_CONNECTIONS),
             auto_eject_hosts: self.auto_eject_hosts.unwrap_or(false),
             server_failure_limit: self.server_failure_limit.unwrap_or(2),
             server_retry_timeout: self.server_retry_timeout.unwrap_or(Duration::from_secs(30)),

@@ -1,57 +1,89 @@
 //! twemproxy's file.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::fmt;
+use std::path::Path;
 use std::time::Duration;
 
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use seawall_remote::Protocol;
 use seawall_remote::file::{self, plain, suggest};
 use seawall_remote::route::{Distribution, Hash, Hashing, Member, Pool, Ring};
-use serde::Deserialize;
+use serde::de::{self, MapAccess};
+use serde::{Deserialize, Deserializer};
 
 use super::{Draft, PoolConfig};
 use crate::Error;
 
 /// Each value is kept as it was written, so that a password of digits stays whole, and so that no
 /// parser's error quotes one.
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields, expecting = "a pool's keys, indented under its name")]
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a pool's keys, indented under its name")]
 struct Keys {
-    listen: Option<String>,
-    #[serde(default)]
+    listen: Text,
     servers: Vec<String>,
-    hash: Option<String>,
-    hash_tag: Option<String>,
-    distribution: Option<String>,
-    timeout: Option<String>,
-    backlog: Option<String>,
-    client_connections: Option<String>,
-    redis: Option<String>,
-    redis_auth: Option<String>,
-    redis_db: Option<String>,
-    tcpkeepalive: Option<String>,
-    preconnect: Option<String>,
-    auto_eject_hosts: Option<String>,
-    server_connections: Option<String>,
-    server_retry_timeout: Option<String>,
-    server_failure_limit: Option<String>,
-    username: Option<String>,
-    password: Option<String>,
-    tls_cert: Option<PathBuf>,
-    tls_key: Option<PathBuf>,
-    tls_client_ca: Option<PathBuf>,
-    hot_keys: Option<String>,
-    coherence_bound: Option<String>,
-    stampede_wait: Option<String>,
+    hash: Text,
+    hash_tag: Text,
+    distribution: Text,
+    timeout: Text,
+    backlog: Text,
+    client_connections: Text,
+    redis: Text,
+    redis_auth: Text,
+    redis_db: Text,
+    tcpkeepalive: Text,
+    preconnect: Text,
+    auto_eject_hosts: Text,
+    server_connections: Text,
+    server_retry_timeout: Text,
+    server_failure_limit: Text,
+    username: Text,
+    password: Text,
+    tls_cert: Text,
+    tls_key: Text,
+    tls_client_ca: Text,
+    hot_keys: Text,
+    coherence_bound: Text,
+    stampede_wait: Text,
+}
+
+/// A key's value, if the key is there. Not even `null` stands for none, as it may be a password.
+#[derive(Default, Deserialize)]
+#[serde(from = "String")]
+struct Text(Option<String>);
+
+impl From<String> for Text {
+    fn from(text: String) -> Self {
+        Self(Some(text))
+    }
+}
+
+/// Reads the pools, and refuses a name that is used twice.
+struct Pools;
+
+impl<'de> de::Visitor<'de> for Pools {
+    type Value = BTreeMap<String, Keys>;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("pools, each under its name")
+    }
+
+    fn visit_map<M: MapAccess<'de>>(self, mut entries: M) -> Result<Self::Value, M::Error> {
+        let mut pools = BTreeMap::new();
+        while let Some((name, keys)) = entries.next_entry::<String, _>()? {
+            if pools.insert(name.clone(), keys).is_some() {
+                return Err(de::Error::custom(format_args!("the pool {name:?} is a duplicate")));
+            }
+        }
+        Ok(pools)
+    }
 }
 
 pub fn read(path: &Path) -> Result<Vec<PoolConfig>, Error> {
     let text = file::text(path)?;
     let text = text.trim_start_matches('\u{feff}');
-    // Only the first reading refuses a pool that is named twice.
-    let pools: BTreeMap<String, Keys> = yaml_serde::from_str::<yaml_serde::Value>(text)
-        .and_then(|_| yaml_serde::from_str(text))
+    let pools = yaml_serde::Deserializer::from_str(text)
+        .deserialize_map(Pools)
         .map_err(|fault| Error(format!("{}: {}", path.display(), unquoted(&fault.to_string()))))?;
     let pool = |(name, keys): (String, Keys)| {
         let wrong = |fault| Error(format!("{}: pool {name:?}: {fault}", path.display()));
@@ -70,7 +102,7 @@ fn unquoted(message: &str) -> String {
 
 fn parse<T: std::str::FromStr>(
     key: &str,
-    value: &Option<String>,
+    Text(value): &Text,
     expected: &str,
 ) -> Result<Option<T>, String> {
     value
@@ -81,7 +113,7 @@ fn parse<T: std::str::FromStr>(
 
 fn choice<T: Copy>(
     key: &str,
-    value: &Option<String>,
+    Text(value): &Text,
     choices: &[(&str, T)],
 ) -> Result<Option<T>, String> {
     let names = Vec::from_iter(choices.iter().map(|(name, _)| *name));
@@ -108,11 +140,14 @@ impl Keys {
             };
         }
         let is_redis = take!(truth redis).unwrap_or(false);
-        let redis_auth = self.redis_auth.clone().filter(|password| !password.is_empty());
+        let redis_auth = self.redis_auth.0.clone();
+        if [&redis_auth, &self.password.0].into_iter().flatten().any(String::is_empty) {
+            return Err("a password is empty; for none, remove its key".into());
+        }
         if redis_auth.is_some() && !is_redis {
             return Err("`redis_auth` needs `redis: true`".into());
         }
-        let tag = self.hash_tag.as_ref().map(|tag| tag.as_bytes().try_into()).transpose();
+        let tag = self.hash_tag.0.as_ref().map(|tag| tag.as_bytes().try_into()).transpose();
         let hashing = Hashing {
             hash: choice("hash", &self.hash, &Hash::ALL)?.unwrap_or(Hash::Fnv1a64),
             tag: tag.map_err(|_| "`hash_tag` takes two characters, such as \"{}\"")?,
@@ -144,15 +179,15 @@ impl Keys {
             hot_keys: take!(truth hot_keys),
             coherence_bound: take!(time coherence_bound),
             stampede_wait: take!(time stampede_wait),
-            listen: self.listen,
-            username: self.username,
-            password: self.password.or(redis_auth.clone()),
-            tls_cert: self.tls_cert,
-            tls_key: self.tls_key,
-            tls_client_ca: self.tls_client_ca,
+            listen: self.listen.0,
+            username: self.username.0,
+            password: self.password.0.or(redis_auth.clone()),
+            tls_cert: self.tls_cert.0.map(Into::into),
+            tls_key: self.tls_key.0.map(Into::into),
+            tls_client_ca: self.tls_client_ca.0.map(Into::into),
         };
         let pool = draft.finish(name, &servers, folder)?;
-        match (pool.protocol, self.redis.is_some(), is_redis) {
+        match (pool.protocol, self.redis.0.is_some(), is_redis) {
             (Protocol::Redis, true, false) | (Protocol::Memcached, _, true) => {
                 Err("`redis` does not agree with the URLs of its servers".into())
             }
@@ -173,7 +208,7 @@ impl Access<'_> {
     fn member(&self, line: &str) -> Result<Member<String>, String> {
         const FORM: &str = "is not host:port:weight, /path:weight or a URL and a weight, with a name or none after it";
         let weight = |digits: &str| digits.parse().map_err(|_| FORM);
-        if line.contains("://") {
+        if line.split(' ').next().is_some_and(|word| word.contains("://")) {
             let mut words = line.split_whitespace();
             let (node, weight) =
                 (words.next().unwrap_or_default().to_owned(), words.next().map_or(Ok(1), weight)?);

@@ -24,7 +24,7 @@ use crate::pool::{Pool, Server};
 use crate::stats::{ServerCounts, ServerStat};
 use crate::wire::Message;
 
-/// For connecting and logging in, where the pool has no `timeout`.
+/// For connecting and logging in, and for the last replies after a reload, where the pool has no `timeout`.
 const PATIENCE: Duration = Duration::from_secs(5);
 
 /// A server's reply, or why there is none.
@@ -180,7 +180,7 @@ impl Driver {
             }
             self.counts().add(ServerStat::ResponseBytes, read as i64);
             self.server().node.note_reply();
-            self.queue.borrow_mut().moved = now;
+            self.queue.borrow_mut().moved = Some(now);
             loop {
                 // A sink may send something on this very link.
                 let next = reader.next(&mut self.queue.borrow_mut());
@@ -202,7 +202,8 @@ impl Driver {
         if queue.is_finished() {
             return Poll::Ready(Err(End::Unwanted));
         }
-        let Some((oldest, timeout)) = queue.oldest().zip(self.pool.settings.timeout) else {
+        let timeout = self.pool.settings.timeout.or(queue.is_abandoned.then_some(PATIENCE));
+        let Some((oldest, timeout)) = queue.oldest().zip(timeout) else {
             return Poll::Pending;
         };
         // The alarm is moved only when it has rung, which spares the timer most requests.

@@ -53,10 +53,10 @@ pub struct Queue {
     answered: Totals,
     /// The numbers that [`report`](Self::report) last gave.
     reported: [i64; 7],
-    /// When the server last took or sent anything.
-    pub moved: Instant,
+    /// When the server last took or sent anything, or was first given work after a pause.
+    pub moved: Option<Instant>,
     driver: Option<Waker>,
-    is_abandoned: bool,
+    pub is_abandoned: bool,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -84,7 +84,7 @@ impl Queue {
             taken,
             answered,
             reported,
-            moved: Instant::now(),
+            moved: None,
             driver,
             is_abandoned,
         }
@@ -93,12 +93,15 @@ impl Queue {
     #[inline]
     pub fn is_swamped(&self) -> bool {
         (self.sinks.len() > limits::BACKLOG || self.output.len() > limits::BACKLOG_BYTES)
-            && self.moved.elapsed() > STALL
+            && self.moved.is_some_and(|moved| moved.elapsed() > STALL)
     }
 
     /// Reads of single keys are merged, since a server answers one long retrieval much faster.
     #[inline]
     pub fn push(&mut self, client: u64, message: Message<'_>, sink: Sink) {
+        if self.sinks.is_empty() && self.output.len() == 0 {
+            self.moved = None;
+        }
         match message {
             Message::Commands(pieces, replies) => {
                 self.end_merge();
@@ -181,8 +184,8 @@ impl Queue {
         let before = self.output.len();
         let drained =
             self.stream.as_mut().map_or(Poll::Pending, |stream| self.output.poll_drain(cx, stream));
-        if self.output.len() < before {
-            self.moved = now;
+        if self.output.len() < before || self.moved.is_none() {
+            self.moved = Some(now);
         }
         drained
     }

@@ -31,6 +31,8 @@ pub struct Reader {
     resp: resp::Replies,
     /// Whether the header of a Redis retrieval has been read.
     is_in_array: bool,
+    /// Within a transaction's replies, whether the first was an error.
+    refused_multi: Option<bool>,
 }
 
 impl Reader {
@@ -41,6 +43,7 @@ impl Reader {
             needed: 0,
             resp: Default::default(),
             is_in_array: false,
+            refused_multi: None,
         }
     }
 
@@ -65,7 +68,13 @@ impl Reader {
         while !self.input.is_empty() {
             let reply = match *queue.expected.front().ok_or("a reply to no request")? {
                 Expect::Replies(left) => {
-                    let Some(reply) = self.whole()? else { break };
+                    let Some(mut reply) = self.whole()? else { break };
+                    if left > 1 {
+                        self.refused_multi.get_or_insert(self.dialect.is_error(&reply));
+                    } else if self.refused_multi.take() == Some(true) {
+                        let cause = "the server refused MULTI, so the commands may have run singly";
+                        reply = self.dialect.error(&cause).into();
+                    }
                     queue.expected[0] = Expect::Replies(left - 1);
                     queue.expected.pop_front_if(|_| left == 1).map(|_| reply)
                 }

@@ -20,8 +20,6 @@ enum Mark {
     Dirty(u64),
     /// It was written here for an ejected server, and is dirty in any view but this.
     Guest(u64),
-    /// A copy is on its way here, and is yet to be checked.
-    Copying,
 }
 
 #[derive(Default)]
@@ -37,12 +35,6 @@ pub struct Ledger {
 
 fn room(key: &[u8]) -> usize {
     key.len() + 64
-}
-
-impl Mark {
-    fn is_dirty(self, view: u64) -> bool {
-        self != Self::Copying && self != Self::Guest(view)
-    }
 }
 
 impl Ledger {
@@ -79,10 +71,6 @@ impl Ledger {
         new
     }
 
-    fn fresh_mark(&self) -> Mark {
-        Mark::Dirty(self.serial.fetch_add(1, SeqCst))
-    }
-
     /// Whether what the server holds under `key` can be used.
     #[inline]
     pub fn is_clean(&self, key: &[u8], view: u64) -> bool {
@@ -98,10 +86,8 @@ impl Ledger {
             self.spoil();
         }
         let mark = self.change(key, |mark| match mark {
-            // Its copier sees the write too, and is the one to say when it has landed.
-            Some(Mark::Copying) => mark,
             Some(Mark::Dirty(_)) if !anew => mark,
-            _ => (!self.is_spoiled()).then(|| self.fresh_mark()),
+            _ => (!self.is_spoiled()).then(|| Mark::Dirty(self.serial.fetch_add(1, SeqCst))),
         });
         if let Some(Mark::Dirty(serial)) = mark { Some(serial) } else { None }
     }
@@ -113,27 +99,6 @@ impl Ledger {
     pub fn host(&self, key: &[u8], view: u64) {
         let has_room = self.bytes.load(SeqCst) < MOST_BYTES / 2;
         self.change(key, |mark| mark.or(has_room.then_some(Mark::Guest(view))));
-    }
-
-    /// Returns false if the key has a mark.
-    pub fn begin_copy(&self, key: &[u8]) -> bool {
-        let mut is_free = false;
-        self.change(key, |mark| {
-            is_free = mark.is_none();
-            mark.or(Some(Mark::Copying))
-        });
-        is_free
-    }
-
-    /// `is_good` is asked while no write can pass the key by.
-    pub fn end_copy(&self, key: &[u8], is_good: impl FnOnce() -> bool) {
-        let end = |mark| match mark {
-            Some(Mark::Copying) => (!is_good()).then(|| self.fresh_mark()),
-            other => other,
-        };
-        if self.change(key, end).is_some() {
-            self.want_sweep();
-        }
     }
 
     pub fn want_sweep(&self) {
@@ -150,7 +115,7 @@ impl Ledger {
             }
             shard
                 .iter()
-                .filter(|(_, mark)| mark.is_dirty(view))
+                .filter(|(_, mark)| **mark != Mark::Guest(view))
                 .map(|(key, _)| key[..].into())
                 .collect()
         })

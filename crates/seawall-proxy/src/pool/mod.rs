@@ -5,12 +5,13 @@ mod hot;
 mod ledger;
 mod node;
 mod stamps;
+mod turns;
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use arc_swap::ArcSwap;
-use crossbeam_utils::CachePadded;
 use parking_lot::Mutex;
 use seawall_remote::route::{self, Pairing, Ring};
 use seawall_remote::{Endpoint, Fault};
@@ -19,7 +20,9 @@ use tokio::time::Instant;
 pub use self::claims::Claims;
 pub use self::hot::Hot;
 pub use self::node::Node;
-pub use self::stamps::Stamps;
+use self::stamps::Stamps;
+pub use self::turns::Turn;
+use self::turns::Turns;
 use crate::config::{PoolConfig, Settings};
 use crate::proxy::Options;
 use crate::stats::{PoolCounts, PoolStat};
@@ -37,6 +40,7 @@ pub struct Pool {
     /// Held while the view is changed.
     changing: Mutex<()>,
     pub lasting: Arc<Lasting>,
+    pub shared: Arc<Shared>,
     pub hot: Option<Hot>,
     /// Whether a server that fails is taken out of use.
     pub is_watched: bool,
@@ -51,11 +55,20 @@ pub struct Lasting {
     pub started: Instant,
     /// One for each worker.
     pub counts: Vec<Arc<PoolCounts>>,
-    pub stamps: Stamps,
     pub claims: Claims,
-    views: CachePadded<AtomicU64>,
 }
 
+/// What all pools have in common, since two may have the same servers.
+#[derive(Default)]
+pub struct Shared {
+    pub stamps: Stamps,
+    pub turns: Turns,
+    views: AtomicU64,
+    /// The servers that may hold old values and that no pool has at present, by identity.
+    orphans: Mutex<HashMap<String, Server>>,
+}
+
+#[derive(Clone)]
 pub struct Server {
     pub endpoint: Endpoint,
     pub node: Arc<Node>,
@@ -80,9 +93,8 @@ pub struct Homes {
 
 impl Lasting {
     fn new(workers: usize) -> Self {
-        let (stamps, claims, views) = Default::default();
         let counts = (0..workers).map(|_| Arc::default()).collect();
-        Self { started: Instant::now(), counts, stamps, claims, views }
+        Self { started: Instant::now(), counts, claims: Claims::default() }
     }
 
     pub fn total(&self, stat: PoolStat) -> i64 {
@@ -92,6 +104,21 @@ impl Lasting {
     pub fn clients(&self) -> i64 {
         self.total(PoolStat::Clients)
     }
+}
+
+impl Shared {
+    /// Keeps what is known of the servers of a pool that is about to be replaced.
+    pub fn adopt(&self, pool: &Pool) {
+        let doubtful = pool.servers.iter().filter(|server| server.node.is_in_doubt());
+        self.orphans
+            .lock()
+            .extend(doubtful.map(|server| (server.endpoint.identity(), server.clone())));
+    }
+
+    /// Of those, the ones that no pool has taken again.
+    pub fn orphans(&self) -> Vec<Server> {
+        self.orphans.lock().values().cloned().collect()
+    }
 
     fn view(&self, out: Vec<bool>, ring: Option<Ring<usize>>) -> View {
         View { number: self.views.fetch_add(1, Relaxed), out, ring }
@@ -99,40 +126,58 @@ impl Lasting {
 }
 
 impl Pool {
-    /// It takes over what is known of each server that the `earlier` pool of its name had too.
-    pub fn new(config: &PoolConfig, options: &Options, earlier: Option<&Self>) -> Arc<Self> {
+    /// It takes over what is known of each of its servers, by the `earlier` pool of its name if it can.
+    pub fn new(
+        config: &PoolConfig,
+        options: &Options,
+        shared: &Arc<Shared>,
+        earlier: Option<&Self>,
+    ) -> Arc<Self> {
         let (workers, settings) = (options.threads.get(), config.settings.clone());
-        let mut servers = Vec::<Server>::new();
+        let (mut servers, mut places) = (Vec::new(), HashMap::new());
+        let known = earlier.iter().flat_map(|earlier| &earlier.servers);
+        let known = HashMap::<_, _>::from_iter(
+            known.map(|server| (server.endpoint.identity(), server.node.clone())),
+        );
         let placement = config.servers.map(|member| {
-            let is_same = |server: &Server| {
-                let [one, other] = [&server.endpoint, &member.node];
-                (one.to_string(), one.db) == (other.to_string(), other.db)
-            };
-            servers.iter().position(is_same).unwrap_or_else(|| {
-                let known =
-                    earlier.and_then(|earlier| earlier.servers.iter().find(|old| is_same(old)));
-                let node =
-                    known.map_or_else(|| Arc::new(Node::new(workers)), |old| old.node.clone());
+            *places.entry(member.node.identity()).or_insert_with_key(|identity| {
+                let orphan = shared.orphans.lock().remove(identity).map(|server| server.node);
+                let node = known
+                    .get(identity)
+                    .cloned()
+                    .or(orphan)
+                    .unwrap_or_else(|| Arc::new(Node::new(workers)));
                 servers.push(Server { endpoint: member.node.clone(), node });
                 servers.len() - 1
             })
         });
         let lasting =
             earlier.map_or_else(|| Arc::new(Lasting::new(workers)), |old| old.lasting.clone());
+        // A new view would drop all that has been written to stand-ins.
+        let is_alike = |old: &&Self| {
+            let nodes = old.servers.iter().zip(&servers);
+            (&old.placement, old.settings.auto_eject_hosts)
+                == (&placement, settings.auto_eject_hosts)
+                && nodes.into_iter().all(|(old, new)| Arc::ptr_eq(&old.node, &new.node))
+        };
+        let view = earlier
+            .filter(is_alike)
+            .map_or_else(|| Arc::new(shared.view(Vec::new(), None)), |old| old.view.load_full());
         let hot = settings
             .hot_keys
             .unwrap_or(options.hot_keys)
             .then(|| Hot::new(settings.coherence_bound));
         let is_pair = matches!(placement, route::Pool::Pair(..));
         // A server may still owe deletes from the settings before.
-        let has_debts = servers.iter().any(|server| !server.node.ledger.is_empty());
+        let has_debts = servers.iter().any(|server| server.node.is_in_doubt());
         let is_watched = settings.auto_eject_hosts || is_pair || has_debts;
         let repeats_reads = is_pair || settings.stampede_wait.is_some();
         let pool = Self {
             dialect: Dialect(config.protocol),
             allows_flush: options.allow_flush,
             is_plain: !is_watched && !repeats_reads && hot.is_none(),
-            view: ArcSwap::from_pointee(lasting.view(Vec::new(), None)),
+            view: ArcSwap::new(view),
+            shared: shared.clone(),
             changing: Mutex::default(),
             settings,
             servers,
@@ -193,7 +238,7 @@ impl Pool {
     /// Has `answer` give the key's reply, if the key is hot.
     #[inline]
     pub fn peek_hot(&self, key: &[u8], answer: impl FnOnce(&bytes::Bytes)) -> bool {
-        self.hot.as_ref().is_some_and(|hot| hot.peek(key, &self.lasting.stamps, answer))
+        self.hot.as_ref().is_some_and(|hot| hot.peek(key, &self.shared.stamps, answer))
     }
 
     /// Counts a connection that failed its requests.
@@ -228,7 +273,7 @@ impl Pool {
         if out != self.view.load().out {
             let moves_keys = self.settings.auto_eject_hosts && out.contains(&true);
             let ring = moves_keys.then(|| self.chief().only(|server| !out[*server])).flatten();
-            self.view.store(Arc::new(self.lasting.view(out, ring)));
+            self.view.store(Arc::new(self.shared.view(out, ring)));
             self.servers.iter().for_each(|server| server.node.ledger.want_sweep());
         }
     }

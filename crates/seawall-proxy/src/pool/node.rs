@@ -66,6 +66,11 @@ impl Node {
         self.is_out.load(SeqCst)
     }
 
+    /// Whether it is out, or may hold old values.
+    pub fn is_in_doubt(&self) -> bool {
+        self.is_out() || !self.ledger.is_empty()
+    }
+
     /// Returns false if it was out already.
     pub fn eject(&self) -> bool {
         let mut ejected = self.ejected.lock();

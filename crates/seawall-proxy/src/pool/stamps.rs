@@ -9,11 +9,9 @@ use foldhash::fast::RandomState;
 /// Keys share these. A needless change costs a read of the server.
 const STRIPES: usize = 1 << 16;
 
-/// A stripe is a count of writes begun, the lane of those under way, and their number.
-const UNDER_WAY: u64 = (1 << 28) - 1;
-const LANE_SHIFT: u32 = 28;
-const SEVERAL_LANES: u64 = 0xfff << LANE_SHIFT;
-const BEGUN: u64 = 1 << 40;
+/// A stripe is a count of the writes that have begun, and below that of those that are under way.
+const BEGUN: u64 = 1 << 32;
+const UNDER_WAY: u64 = BEGUN - 1;
 
 pub struct Stamps {
     stripes: Box<[AtomicU64]>,
@@ -63,23 +61,16 @@ impl Stamps {
             && self.flushes.load(SeqCst) == flushes
     }
 
-    /// Writes of one `lane` reach every server in the same order.
-    pub fn begin(&self, key: &[u8], lane: usize) {
-        let lane = ((lane as u64) << LANE_SHIFT).min(SEVERAL_LANES);
-        self.stripe(key).update(SeqCst, SeqCst, |state| {
-            let is_alone = state & UNDER_WAY == 0 || state & SEVERAL_LANES == lane;
-            (state & !SEVERAL_LANES | if is_alone { lane } else { SEVERAL_LANES })
-                .wrapping_add(BEGUN + 1)
-        });
-    }
-
-    /// Whether a write that has not ended may have met one of another lane.
-    pub fn is_contested(&self, key: &[u8]) -> bool {
-        self.stripe(key).load(SeqCst) & SEVERAL_LANES == SEVERAL_LANES
+    pub fn begin(&self, key: &[u8]) {
+        self.stripe(key).fetch_add(BEGUN + 1, SeqCst);
     }
 
     pub fn end(&self, key: &[u8]) {
         self.stripe(key).fetch_sub(1, SeqCst);
+    }
+
+    pub fn flushes(&self) -> u64 {
+        self.flushes.load(SeqCst)
     }
 
     pub fn note_flush(&self) {

@@ -10,6 +10,7 @@ use crate::link::{Answer, Sink};
 use crate::wire::{Effect, Kept, Message};
 
 /// A read that may wait if it misses.
+#[derive(Clone)]
 struct Patient {
     caller: Caller,
     key: Key,
@@ -65,7 +66,7 @@ impl Station {
         message: Message<'_>,
         mut sink: Sink,
     ) {
-        let stamps = &self.pool.lasting.stamps;
+        let stamps = &self.pool.shared.stamps;
         if self.pool.hot.is_some()
             && self.sightings.is_repeat(stamps.hash(key))
             && let Some(stamp) = stamps.take(key)
@@ -73,7 +74,8 @@ impl Station {
             let (station, key, asked) = (self.clone(), Key::from(key), Instant::now());
             sink = Sink::then(move |answer| {
                 if let (Some(hot), Ok(reply)) = (&station.pool.hot, &answer)
-                    && station.has_found(&answer)
+                    && station.is_good(&answer)
+                    && !station.pool.dialect.is_miss(reply)
                 {
                     hot.keep(&key, reply, stamp, asked);
                 }
@@ -81,34 +83,43 @@ impl Station {
             });
         }
         let homes = self.pool.homes(key);
-        self.read(Call { caller, homes, keys: &[key], effect: Effect::Read, message }, true, sink);
+        self.send_with_care(
+            Call { caller, homes, keys: &[key], effect: Effect::Read, message },
+            true,
+            sink,
+        );
     }
 
     fn get_patiently(self: &Rc<Self>, read: Patient, sink: Sink) {
         let (station, read) = (self.clone(), Rc::new(read));
-        let (sent, stamp) = (read.clone(), self.pool.lasting.stamps.take(&read.key));
+        let (sent, stamp) = (read.clone(), self.pool.shared.stamps.take(&read.key));
         let after = move |answer: Answer| match &answer {
             Ok(reply) if station.pool.dialect.is_miss(reply) => {
-                let is_current =
-                    stamp.is_some_and(|stamp| station.pool.lasting.stamps.holds(stamp));
+                let is_current = stamp.is_some_and(|stamp| station.pool.shared.stamps.holds(stamp));
                 station.missed(&read, is_current, answer, sink);
             }
             _ => sink.fill(answer),
         };
-        sent.message
-            .lend(|message| self.get_and_keep(sent.caller, &sent.key, message, Sink::then(after)));
+        self.get_and_keep(
+            sent.caller,
+            &sent.key,
+            sent.message.with(&[sent.message.bytes()]),
+            Sink::then(after),
+        );
+    }
+
+    /// The key has been written.
+    pub(super) fn wake_waiters(&self, key: &[u8]) {
+        if self.pool.settings.stampede_wait.is_some() {
+            self.pool.lasting.claims.end(key);
+        }
     }
 
     /// The first to miss is told so. The others read again when the key is set, or the wait is over.
     fn missed(self: Rc<Self>, read: &Patient, is_current: bool, miss: Answer, sink: Sink) {
         let (now, wait) = (Instant::now(), self.pool.settings.stampede_wait.unwrap_or_default());
         let deadline = read.deadline.unwrap_or(now + wait);
-        let again = || Patient {
-            caller: read.caller,
-            key: read.key.clone(),
-            message: read.message.lend(|message| message.keep()),
-            deadline: Some(deadline),
-        };
+        let again = || Patient { deadline: Some(deadline), ..read.clone() };
         // The value that it would wait for may have come and gone past it.
         if !is_current && read.deadline.is_none() {
             return self.get_patiently(again(), sink);

@@ -3,12 +3,15 @@
 use std::rc::Weak;
 use std::time::Duration;
 
-use tokio::sync::mpsc;
+use futures_util::future::join_all;
+use seawall_remote::Key;
 use tokio::time::{Instant, sleep};
 
 use super::{ITSELF, Station};
 
 const ROUND: Duration = Duration::from_millis(50);
+/// After a server has failed to do what it was asked.
+const REST: Duration = Duration::from_millis(200);
 /// A server that thaws first runs what it was sent before, and the deletes must come after that.
 const SETTLING: Duration = Duration::from_millis(200);
 /// Time for other proxies to delete what they know of.
@@ -28,13 +31,15 @@ pub async fn tend(station: Weak<Station>, server: usize) {
         pool.refresh_view();
         if !node.is_out() {
             answering_since = None;
-            station.sweep(server).await;
+            if !station.sweep(server).await {
+                sleep(REST).await;
+            }
             continue;
         }
 
         if !station.is_answered(server, pool.dialect.ping()).await {
             answering_since = None;
-            sleep(ROUND * 3).await;
+            sleep(REST).await;
             continue;
         }
         let answering_for = answering_since.get_or_insert_with(Instant::now).elapsed();
@@ -47,7 +52,10 @@ pub async fn tend(station: Weak<Station>, server: usize) {
             }
             continue;
         }
-        station.sweep(server).await;
+        if !station.sweep(server).await {
+            sleep(REST).await;
+            continue;
+        }
         let rest = if pool.pairing().is_some() {
             Duration::ZERO
         } else {
@@ -63,7 +71,7 @@ pub async fn tend(station: Weak<Station>, server: usize) {
 
 impl Station {
     async fn is_answered(&self, server: usize, command: Vec<u8>) -> bool {
-        self.ask(server, command).await.is_some_and(|reply| !self.pool.dialect.is_error(&reply))
+        self.is_good(&self.ask(ITSELF, server, &command).await)
     }
 
     /// Returns whether a server that is out of use now holds nothing.
@@ -72,9 +80,9 @@ impl Station {
         let is_empty = match self.pool.allows_flush {
             true => self.is_answered(server, dialect.flush()).await,
             false => self
-                .ask(server, dialect.count())
+                .ask(ITSELF, server, &dialect.count())
                 .await
-                .is_some_and(|reply| dialect.is_empty(&reply)),
+                .is_ok_and(|reply| dialect.is_empty(&reply)),
         };
         if is_empty {
             self.pool.node(server).ledger.forgive();
@@ -82,21 +90,21 @@ impl Station {
         is_empty
     }
 
-    /// Tries once to delete each of a server's dirty keys.
-    pub async fn sweep(&self, server: usize) {
-        let (node, view) = (self.pool.node(server), self.pool.view());
-        for keys in node.ledger.sweep(view) {
+    /// Deletes each of a server's dirty keys, and returns false as soon as that fails.
+    pub async fn sweep(&self, server: usize) -> bool {
+        let ledger = &self.pool.node(server).ledger;
+        let wipe = async |key: &Key| {
+            let turn = self.turn(ITSELF, &[key], false);
+            turn.come().await;
+            ledger.is_clean(key, self.pool.view()) || self.wipe(ITSELF, server, key).await.is_ok()
+        };
+        for keys in ledger.sweep(self.pool.view()) {
             for keys in keys.chunks(WIPED_AT_ONCE) {
-                if node.is_failing() {
-                    return node.ledger.want_sweep();
+                if join_all(keys.iter().map(wipe)).await.contains(&false) {
+                    return false;
                 }
-                let (under_way, mut done) = mpsc::channel::<()>(1);
-                for key in keys.iter().filter(|key| !node.ledger.is_clean(key, view)) {
-                    self.wipe(ITSELF, server, key, under_way.clone());
-                }
-                drop(under_way);
-                done.recv().await;
             }
         }
+        true
     }
 }

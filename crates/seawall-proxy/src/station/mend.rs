@@ -1,75 +1,126 @@
 //! Copies a key to the side of a mirror or a migration that lacks it, in the background.
 //!
-//! Plain clients carry no lease, so the copy is checked instead. This proxy does not use it until
-//! then, and drops it if the key has been written through here meanwhile, or if its source has
-//! changed, as it does at a write through another proxy.
+//! A copy has the key's turn, so no write through this proxy comes between its steps. Plain clients
+//! carry no lease against a write through another proxy, so it is checked a little later instead.
 
+use std::hash::BuildHasher;
 use std::rc::Rc;
 use std::time::Duration;
 
+use foldhash::quality::FixedState;
+use futures_util::future::try_join;
 use seawall_remote::Key;
 use tokio::time::{Instant, sleep};
 
-use super::Station;
+use super::{ITSELF, Station};
+use crate::wire::dialect::{Content, Exported};
 
-/// Most differences are writes that are half done.
+/// How many values a worker reads whole at a time.
+pub const COPIERS: usize = 8;
+/// So that a key which is written again and again is not copied each time.
 const SETTLING: Duration = Duration::from_millis(20);
 /// How long another proxy's write may take to reach its second side.
 const SKEW: Duration = Duration::from_millis(100);
 /// Further keys are mended when they are next read.
 const MOST_AT_ONCE: usize = 16_384;
 
+/// What was copied, and where.
+struct Copied {
+    source: usize,
+    target: usize,
+    likeness: u64,
+}
+
+/// The same for a value on any server. Of a dump, only the length is.
+fn likeness(Exported { content, .. }: &Exported) -> u64 {
+    match content {
+        Content::Dump(dump) => dump.len() as u64,
+        content => FixedState::default().hash_one(content),
+    }
+}
+
 impl Station {
     pub(super) fn mend(self: &Rc<Self>, key: &Key) {
         let mut mending = self.mending.borrow_mut();
-        let is_up =
-            || self.pool.homes(key).servers.iter().all(|home| !self.pool.node(*home).is_out());
-        if mending.len() < MOST_AT_ONCE && is_up() && mending.insert(key.clone()) {
+        if mending.len() < MOST_AT_ONCE
+            && self.fit_homes(key).is_some()
+            && mending.insert(key.clone())
+        {
             let (station, key) = (self.clone(), key.clone());
             tokio::task::spawn_local(async move {
                 sleep(SETTLING).await;
-                let was_overtaken = Box::pin(station.copy(&key)).await == Some(false);
-                station.mending.borrow_mut().remove(&key);
-                // The write that spoiled it found this mend under way, and began none.
-                if was_overtaken {
+                if let Some(copied) = Box::pin(station.copy(&key)).await {
                     sleep(SKEW).await;
-                    station.mend(&key);
+                    Box::pin(station.check(&key, copied)).await;
                 }
             });
         }
     }
 
-    /// Returns whether the key was left alone throughout, or `None` if there is nothing to try again.
-    async fn copy(&self, key: &[u8]) -> Option<bool> {
-        let (pool, stamps) = (&self.pool, &self.pool.lasting.stamps);
-        let (homes, dialect, stamp) = (pool.homes(key), pool.dialect, stamps.take(key));
-        let is_clean = |home: &usize| pool.node(*home).ledger.is_clean(key, homes.view);
-        let Some(stamp) = stamp.filter(|_| homes.servers.iter().all(is_clean)) else {
-            return Some(false);
+    fn fit_homes(&self, key: &[u8]) -> Option<[usize; 2]> {
+        let homes = self.pool.homes(key);
+        let is_fit = |home: &usize| {
+            !self.pool.node(*home).is_out()
+                && self.pool.node(*home).ledger.is_clean(key, homes.view)
         };
-        let [first, second] = homes.servers.map(|home| self.ask(home, dialect.exists(key)));
-        let [source, target] =
-            match [first.await?, second.await?].map(|reply| dialect.is_blank(&reply)) {
-                [false, true] => homes.servers,
-                [true, false] => [homes.servers[1], homes.servers[0]],
-                _ => return Some(stamps.holds(stamp)),
-            };
+        Some(homes.servers).filter(|servers| servers.iter().all(is_fit))
+    }
 
-        let (export, ledger) = (
-            || dialect.export(key, |command| self.ask(source, command)),
-            &pool.node(target).ledger,
-        );
-        ledger.begin_copy(key).then_some(())?;
-        let copied = async {
-            let (asked, original) = (Instant::now(), export().await?);
-            let import =
-                dialect.import(key, &original, asked.elapsed()).filter(|_| stamps.holds(stamp))?;
-            self.ask(target, import).await?;
-            sleep(SKEW).await;
-            Some(export().await?.content == original.content)
+    /// The home that has the key and the one that lacks it, if that is how it is.
+    async fn direction(&self, key: &[u8]) -> Option<[usize; 2]> {
+        let (homes, dialect) = (self.fit_homes(key)?, self.pool.dialect);
+        let [first, second] = homes.map(|home| self.ask(ITSELF, home, &dialect.exists(key)));
+        let (first, second) = try_join(first, second).await.ok()?;
+        match [first, second].map(|reply| dialect.is_blank(&reply)) {
+            [false, true] => Some(homes),
+            [true, false] => Some([homes[1], homes[0]]),
+            _ => None,
+        }
+    }
+
+    async fn export(&self, server: usize, key: &[u8]) -> Option<Exported> {
+        let ask = |command: Vec<u8>| {
+            let answer = self.ask(ITSELF, server, &command);
+            async { answer.await.ok() }
         };
-        let is_alike = copied.await == Some(true);
-        ledger.end_copy(key, || is_alike && stamps.holds(stamp));
-        Some(stamps.holds(stamp))
+        self.pool.dialect.export(key, ask).await
+    }
+
+    async fn copy(&self, key: &Key) -> Option<Copied> {
+        let is_needed = self.direction(key).await.is_some() || self.pool.shared.turns.has_line(key);
+        let permit = if is_needed { self.copiers.acquire().await.ok() } else { None };
+        // A write from here on has the key mended again.
+        self.mending.borrow_mut().remove(key);
+        let (_permit, turn) = (permit?, self.turn(ITSELF, &[key], false));
+        turn.come().await;
+
+        let ([source, target], stamps) = (self.direction(key).await?, &self.pool.shared.stamps);
+        let (asked, flushes) = (Instant::now(), stamps.flushes());
+        let original = self.export(source, key).await?;
+        let import = self.pool.dialect.import(key, &original, asked.elapsed());
+        if self.ask(ITSELF, target, &import.filter(|_| stamps.flushes() == flushes)?).await.is_err()
+        {
+            self.soil(target, key, true);
+            return None;
+        }
+        self.pool.shared.turns.watch(key);
+        Some(Copied { source, target, likeness: likeness(&original) })
+    }
+
+    /// Drops a copy that is as it was made, if its source has changed.
+    async fn check(&self, key: &Key, Copied { source, target, likeness: original }: Copied) {
+        let _permit = self.copiers.acquire().await;
+        let turn = self.turn(ITSELF, &[key], false);
+        turn.come().await;
+        let is_unchanged = async |server| {
+            self.export(server, key).await.is_some_and(|now| likeness(&now) == original)
+        };
+        if self.pool.shared.turns.unwatch(key)
+            && !is_unchanged(source).await
+            && !self.pool.node(source).is_out()
+            && is_unchanged(target).await
+        {
+            self.discard(ITSELF, target, &[key]).await;
+        }
     }
 }

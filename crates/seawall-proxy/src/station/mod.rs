@@ -6,20 +6,21 @@ mod mend;
 mod read;
 mod sightings;
 mod whole_pool;
+mod wipe;
 mod write;
 
 use std::cell::{OnceCell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use bytes::Bytes;
 use foldhash::HashSet;
-use seawall_remote::Key;
-use tokio::sync::oneshot;
+use seawall_remote::{Fault, Key};
+use smallvec::SmallVec;
+use tokio::sync::{Semaphore, oneshot};
 
 use self::sightings::Sightings;
-use crate::link::{Link, Sink};
-use crate::pool::{Homes, Pool};
+use crate::link::{Answer, Link, Sink};
+use crate::pool::{Homes, Pool, Turn};
 use crate::stats::PoolCounts;
 use crate::wire::{Effect, Message};
 
@@ -28,16 +29,17 @@ pub struct Station {
     /// Tells it from the stations before and after a reload.
     pub generation: u64,
     worker: usize,
-    /// For each server, a link for each lane.
+    /// For each server, a link for each lane. The last lane is the proxy's own.
     links: Vec<OnceCell<Link>>,
     lanes: usize,
     sightings: Sightings,
-    /// The keys that are being mended.
+    /// The keys that are being mended, and the permits to read one whole.
     mending: RefCell<HashSet<Key>>,
+    copiers: Semaphore,
 }
 
 /// All of a caller's requests to one server take one link, and so stay in order.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub struct Caller {
     pub id: u64,
     pub is_resp3: bool,
@@ -54,28 +56,32 @@ pub struct Call<'c> {
 }
 
 /// The proxy's own requests.
-const ITSELF: Caller = Caller { id: 0, is_resp3: false };
+const ITSELF: Caller = Caller { id: u64::MAX, is_resp3: false };
 
 /// The homes of a call, in the order in which they count.
 #[derive(Clone, Copy)]
 struct Sides {
     first: usize,
     second: Option<usize>,
-    /// Whether the second is up and in step, so that it is read and written too.
+    /// Whether the first holds none of the keys wrongly.
+    is_clean: bool,
+    /// Whether the second is up and clean, so that it is read and written too.
     shares: bool,
 }
 
 impl Station {
     /// The first worker's also looks after the servers that are out of use.
     pub fn new(pool: Arc<Pool>, worker: usize, generation: u64) -> Rc<Self> {
-        let lanes = 2 * pool.settings.server_connections;
+        let lanes = 2 * pool.settings.server_connections + 1;
         let links = (0..pool.servers.len() * lanes).map(|_| OnceCell::new()).collect();
         let (sightings, mending) = Default::default();
-        let station = Rc::new(Self { pool, generation, worker, links, lanes, sightings, mending });
+        let copiers = Semaphore::new(mend::COPIERS);
+        let station =
+            Rc::new(Self { pool, generation, worker, links, lanes, sightings, mending, copiers });
         let Pool { servers, settings, is_watched, .. } = &*station.pool;
         for server in 0..servers.len() {
             for id in (0..settings.server_connections as u64).filter(|_| settings.preconnect) {
-                station.link(Caller { id, ..ITSELF }, server);
+                station.link(Caller { id, is_resp3: false }, server);
             }
             if *is_watched && worker == 0 {
                 tokio::task::spawn_local(janitor::tend(Rc::downgrade(&station), server));
@@ -90,8 +96,11 @@ impl Station {
 
     #[inline]
     fn lane(&self, caller: Caller) -> usize {
-        let connection = if self.lanes == 2 { 0 } else { caller.id as usize % (self.lanes / 2) };
-        2 * connection + usize::from(caller.is_resp3)
+        match self.lanes / 2 {
+            _ if caller == ITSELF => self.lanes - 1,
+            1 => usize::from(caller.is_resp3),
+            connections => 2 * (caller.id as usize % connections) + usize::from(caller.is_resp3),
+        }
     }
 
     #[inline]
@@ -105,69 +114,117 @@ impl Station {
         self.link(caller, server).send(caller.id, message, sink);
     }
 
+    /// Sends it at once, whenever the answer is awaited.
+    fn exchange(
+        &self,
+        caller: Caller,
+        server: usize,
+        message: Message<'_>,
+    ) -> impl Future<Output = Answer> + use<> {
+        let (sender, answer) = oneshot::channel();
+        self.forward(caller, server, message, Sink::then(|answer| _ = sender.send(answer)));
+        async { answer.await.unwrap_or_else(|_| Err(Fault::unavailable("the proxy is stopping"))) }
+    }
+
+    fn ask(
+        &self,
+        caller: Caller,
+        server: usize,
+        command: &[u8],
+    ) -> impl Future<Output = Answer> + use<> {
+        self.exchange(caller, server, Message::Commands(&[command], 1))
+    }
+
+    fn turn(&self, caller: Caller, keys: &[&[u8]], may_follow: bool) -> Turn {
+        Turn::take(
+            &self.pool.shared,
+            keys,
+            (self.generation, self.worker, self.lane(caller)),
+            may_follow,
+        )
+    }
+
     #[inline]
     pub fn send(self: &Rc<Self>, call: Call<'_>, sink: Sink) {
+        match self.pool.is_plain {
+            true => self.forward(call.caller, call.homes.servers[0], call.message, sink),
+            false => self.send_with_care(call, false, sink),
+        }
+    }
+
+    /// A request that takes one step goes at once, unless one that takes several is before it.
+    /// `is_value` is for the read of a plain value.
+    fn send_with_care(self: &Rc<Self>, call: Call<'_>, is_value: bool, sink: Sink) {
+        let (sides, Call { caller, homes, effect, .. }) = (self.sides(call), call);
+        let shared = &self.pool.shared;
+        let is_busy = |key: &&[u8]| shared.stamps.take(key).is_none() && shared.turns.has_line(key);
+        let is_simple = sides.is_clean && (effect == Effect::Read || sides.second.is_none());
+        if is_simple && !(self.pool.is_watched && call.keys.iter().any(is_busy)) {
+            return self.send_in_one_step(call, sides, is_value, sink);
+        }
+
+        let (station, message) = (self.clone(), call.message.keep());
+        let turn = self.turn(caller, call.keys, effect != Effect::Opaque);
+        let keys = SmallVec::<[Key; 1]>::from_iter(call.keys.iter().map(|key| (*key).into()));
+        tokio::task::spawn_local(async move {
+            let (keys, piece) =
+                (SmallVec::<[_; 2]>::from_iter(keys.iter().map(|key| &key[..])), [message.bytes()]);
+            let call = Call { caller, homes, keys: &keys, effect, message: message.with(&piece) };
+            turn.come().await;
+            let sides = station.sides(call);
+            if !sides.is_clean
+                && let Err(fault) = station.clean(call, sides.first).await
+            {
+                sink.fill(Err(fault));
+            } else if let Some(second) = sides.second.filter(|_| effect != Effect::Read) {
+                let answer =
+                    station.write_twice(call, [sides.first, second], sides.shares, turn).await;
+                sink.fill(answer);
+            } else {
+                station.send_in_one_step(call, sides, is_value, sink);
+                turn.pass_on(turn.is_in_step());
+            }
+        });
+    }
+
+    fn send_in_one_step(self: &Rc<Self>, call: Call<'_>, sides: Sides, is_value: bool, sink: Sink) {
         match call.effect {
-            _ if self.pool.is_plain => {
-                self.forward(call.caller, call.homes.servers[0], call.message, sink)
-            }
-            Effect::Read => self.read(call, false, sink),
-            _ => self.write(call, sink),
+            Effect::Read => self.read(call, sides, is_value, sink),
+            _ => self.write_once(call, sides.first, sink),
         }
     }
 
-    /// Picks the home that decides, and has it drop whatever it holds wrongly before anything else.
-    fn sides(&self, Call { caller, homes, keys, .. }: Call<'_>) -> Sides {
+    /// Picks the home that decides.
+    fn sides(&self, Call { homes, keys, .. }: Call<'_>) -> Sides {
         let is_up = |server: usize| !self.pool.node(server).is_out();
-        let is_clean =
-            |server: usize, key: &[u8]| self.pool.node(server).ledger.is_clean(key, homes.view);
-        let is_fit = |server: usize| is_up(server) && keys.iter().all(|key| is_clean(server, key));
+        let is_clean = |server: usize| {
+            keys.iter().all(|key| self.pool.node(server).ledger.is_clean(key, homes.view))
+        };
+        let is_fit = |server: usize| is_up(server) && is_clean(server);
         let [one, other] = homes.servers;
-        let side = |first, second, shares| Sides { first, second: Some(second), shares };
-        let sides = match self.pool.pairing().and_then(|pairing| pairing.sole_side()) {
-            _ if one == other => Sides { first: one, second: None, shares: false },
-            Some(sole) => side(homes.servers[sole], homes.servers[1 - sole], false),
-            None if is_fit(one) => return side(one, other, is_fit(other)),
-            None if is_fit(other) || !is_up(one) && is_up(other) => side(other, one, false),
-            None => side(one, other, false),
-        };
-        for key in keys.iter().filter(|key| !is_clean(sides.first, key)) {
-            self.wipe(caller, sides.first, key, ());
-        }
-        sides
-    }
-
-    /// Deletes a key on a server, where it counts as dirty until then. `after` is dropped when that
-    /// has been tried.
-    fn wipe(&self, caller: Caller, server: usize, key: &[u8], after: impl Sized + 'static) {
-        let (node, dialect) = (self.pool.servers[server].node.clone(), self.pool.dialect);
-        let (serial, key) = (node.ledger.soil(key, false), Key::from(key));
-        let delete = dialect.delete(&key);
-        let note = move |answer: crate::link::Answer| {
-            match serial.filter(|_| answer.is_ok_and(|reply| !dialect.is_error(&reply))) {
-                Some(serial) => node.ledger.cleaned(&key, serial),
-                None => node.ledger.want_sweep(),
+        let (first, second) = match self.pool.pairing().and_then(|pairing| pairing.sole_side()) {
+            _ if one == other => (one, None),
+            Some(sole) => (homes.servers[sole], Some(homes.servers[1 - sole])),
+            None if is_fit(one) => {
+                return Sides {
+                    first: one,
+                    second: Some(other),
+                    is_clean: true,
+                    shares: is_fit(other),
+                };
             }
-            drop(after);
+            None if is_fit(other) || !is_up(one) && is_up(other) => (other, Some(one)),
+            None => (one, Some(other)),
         };
-        self.forward(caller, server, Message::Commands(&[&delete], 1), Sink::then(note));
+        Sides { first, second, is_clean: is_clean(first), shares: false }
     }
 
-    /// Marks a key to be deleted on a server before it is next used there.
-    fn soil(&self, server: usize, key: &[u8], anew: bool) {
-        let ledger = &self.pool.node(server).ledger;
-        ledger.soil(key, anew);
-        ledger.want_sweep();
-        if ledger.is_spoiled() {
-            self.pool.eject(server);
-        }
+    fn is_good(&self, answer: &Answer) -> bool {
+        answer.as_ref().is_ok_and(|reply| !self.pool.dialect.is_error(reply))
     }
 
-    /// Sends one of the proxy's own commands at once. `None` if no reply comes.
-    fn ask(&self, server: usize, command: Vec<u8>) -> impl Future<Output = Option<Bytes>> + use<> {
-        let (sender, answer) = oneshot::channel();
-        let sink = Sink::then(|answer| _ = sender.send(answer));
-        self.forward(ITSELF, server, Message::Commands(&[&command], 1), sink);
-        async { answer.await.ok()?.ok() }
+    fn has_found(&self, answer: &Answer) -> bool {
+        self.is_good(answer)
+            && answer.as_ref().is_ok_and(|reply| !self.pool.dialect.is_blank(reply))
     }
 }

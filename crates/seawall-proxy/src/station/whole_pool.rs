@@ -50,7 +50,7 @@ impl Station {
                     .into(),
             );
         }
-        self.pool.lasting.stamps.note_flush();
+        self.pool.shared.stamps.note_flush();
         let in_use = self.all_in_use();
         for server in 0..self.pool.servers.len() {
             if !in_use.contains(&server) {
@@ -63,7 +63,7 @@ impl Station {
                     pool.node(server).ledger.spoil();
                     pool.eject(server);
                 }
-                pool.lasting.stamps.note_flush();
+                pool.shared.stamps.note_flush();
                 sink.fill(answer);
             };
             self.forward(caller, server, message, Sink::then(after));

@@ -1,61 +1,40 @@
 //! A write to a pool that keeps more than one copy of a key, or keeps track of them.
 
-use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
-use seawall_remote::{Fault, Key};
+use futures_util::future::{join, join_all};
+use seawall_remote::Key;
 use smallvec::SmallVec;
 
-use super::{Call, Caller, Sides, Station};
+use super::{Call, Station};
 use crate::link::{Answer, Sink};
-use crate::pool::Homes;
-use crate::wire::{Effect, Message};
-
-/// Each of its requests holds it, and it is settled when the last has been answered.
-struct Write {
-    station: Rc<Station>,
-    caller: Caller,
-    homes: Homes,
-    keys: SmallVec<[Key; 1]>,
-    effect: Effect,
-    sides: Sides,
-    /// Each home's, if it was sent the command.
-    answers: RefCell<[Option<Answer>; 2]>,
-    /// Whether each home had the key beforehand, if that was asked.
-    had: [Cell<bool>; 2],
-    sink: Option<Sink>,
-}
+use crate::pool::{Homes, Turn};
+use crate::wire::Effect;
 
 impl Station {
-    pub(super) fn write(self: &Rc<Self>, call: Call<'_>, sink: Sink) {
-        let (Call { caller, homes, keys, effect, message }, pool) = (call, &self.pool);
-        for key in keys {
-            pool.lasting.stamps.begin(key, self.worker * self.lanes + self.lane(caller));
-            if let Some(home) = self.displaced_from(homes, key) {
-                self.soil(home, key, false);
+    /// To a key's only home, or to the server that stands in for it.
+    pub(super) fn write_once(self: &Rc<Self>, call: Call<'_>, server: usize, sink: Sink) {
+        let (station, homes) = (self.clone(), call.homes);
+        let keys = SmallVec::<[Key; 1]>::from_iter(call.keys.iter().map(|key| (*key).into()));
+        for key in &keys {
+            self.pool.shared.stamps.begin(key);
+            self.displaced_from(homes, key).inspect(|home| self.soil(*home, key, false));
+        }
+        let after = move |answer: Answer| {
+            let pool = &station.pool;
+            for key in &keys {
+                // Its client is told, but the key may go on to change on a stand-in.
+                if answer.is_err() && pool.settings.auto_eject_hosts && !pool.chief().is_random() {
+                    station.soil(server, key, true);
+                } else if station.displaced_from(homes, key).is_some() {
+                    pool.node(server).ledger.host(key, homes.view);
+                }
+                pool.shared.stamps.end(key);
+                station.wake_waiters(key);
             }
-        }
-        let sides = self.sides(call);
-        let (answers, had) = Default::default();
-        let (station, sink, own) =
-            (self.clone(), Some(sink), keys.iter().map(|key| (*key).into()).collect());
-        let write =
-            Rc::new(Write { station, caller, homes, keys: own, effect, sides, answers, had, sink });
-
-        let both = sides.second.filter(|_| sides.shares && effect != Effect::Opaque);
-        for (side, server) in [sides.first].into_iter().chain(both).enumerate() {
-            if both.is_some() && effect == Effect::Change {
-                let (exists, write) = (pool.dialect.exists(keys[0]), write.clone());
-                let note = move |answer| write.had[side].set(write.station.has_found(&answer));
-                self.forward(caller, server, Message::Commands(&[&exists], 1), Sink::then(note));
-            }
-            let write = write.clone();
-            let note = move |answer| write.answers.borrow_mut()[side] = Some(answer);
-            self.forward(caller, server, message, Sink::then(note));
-        }
-        if let (Some(second), None) = (sides.second, both) {
-            keys.iter().for_each(|key| self.discard(caller, second, key, write.clone()));
-        }
+            sink.fill(answer);
+        };
+        self.forward(call.caller, server, call.message, Sink::then(after));
     }
 
     /// The server that a key belongs to, if `homes` are those of a stand-in.
@@ -64,71 +43,100 @@ impl Station {
         home.filter(|home| *home != homes.servers[0])
     }
 
-    /// Deletes a key on a server now, or when that is back.
-    fn discard(&self, caller: Caller, server: usize, key: &[u8], after: impl Sized + 'static) {
-        match self.pool.node(server).is_out() {
-            true => self.soil(server, key, false),
-            false => self.wipe(caller, server, key, after),
+    /// To both of a key's homes, or to one, after which the other drops the key.
+    pub(super) async fn write_twice(
+        self: &Rc<Self>,
+        call: Call<'_>,
+        mut homes: [usize; 2],
+        shares: bool,
+        turn: Turn,
+    ) -> Answer {
+        let Call { caller, keys, effect, message, .. } = call;
+        let mut are_alike =
+            effect == Effect::Overwrite || effect == Effect::Change && turn.is_in_step();
+        // The home that has the keys decides. To the other, `INCR` would be the first.
+        if shares && !are_alike {
+            let [first, second] = homes.map(|home| self.count_held(call, home));
+            let (first, second) = join(first, second).await;
+            are_alike = first == second;
+            homes.rotate_left(usize::from(second > first));
+        }
+
+        let (answer, are_alike) = if shares && are_alike && effect != Effect::Opaque {
+            self.write_both(call, homes, &turn).await
+        } else if shares {
+            // The other keeps its copy until the write is known to have run.
+            let answer = self.exchange(caller, homes[0], message).await;
+            self.discard(caller, homes[usize::from(answer.is_ok() || !are_alike)], keys).await;
+            (answer, false)
+        } else {
+            let steps = join(
+                self.exchange(caller, homes[0], message),
+                self.discard(caller, homes[1], keys),
+            );
+            turn.pass_on(false);
+            (steps.await.0, false)
+        };
+        let copies =
+            !are_alike && self.pool.pairing().is_some_and(|pairing| pairing.sole_side().is_none());
+        let keys = keys.iter().map(|key| Key::from(*key));
+        keys.clone().for_each(|key| self.pool.shared.turns.note_write(&key));
+        drop(turn);
+        for key in keys {
+            self.wake_waiters(&key);
+            if copies {
+                self.mend(&key);
+            }
+        }
+        answer
+    }
+
+    /// How many of a call's keys a server has. `None` if it does not say.
+    fn count_held(
+        &self,
+        call: Call<'_>,
+        server: usize,
+    ) -> impl Future<Output = Option<usize>> + use<'_> {
+        let exists = |key: &&[u8]| self.ask(call.caller, server, &self.pool.dialect.exists(key));
+        let answers = join_all(Vec::from_iter(call.keys.iter().map(exists)));
+        async {
+            let answers = answers.await;
+            answers
+                .iter()
+                .map(|answer| self.is_good(answer).then(|| usize::from(self.has_found(answer))))
+                .sum()
         }
     }
-}
 
-impl Write {
-    /// The answer for the client, and the home that is now out of step, if one is.
-    fn judge(&self, first: Answer, second: Option<Answer>) -> (Answer, Option<usize>) {
-        let (station, Sides { first: chief, second: other, .. }) = (&self.station, self.sides);
-        let Some(second) = second else {
-            // Its client has been told, but the key may go on to change on a stand-in.
-            let may_move =
-                station.pool.settings.auto_eject_hosts && !station.pool.chief().is_random();
-            let doubted = (first.is_err() && may_move).then_some(chief);
-            return (first, doubted);
-        };
-        let is_overwrite = self.effect == Effect::Overwrite;
-        let [is_first_good, is_second_good] =
-            [&first, &second].map(|answer| station.is_good(answer));
-        if second.is_ok() && first.is_err() || is_overwrite && is_second_good && !is_first_good {
-            return (second, Some(chief));
-        }
-        let agree = match is_overwrite {
-            true => second.is_ok() && is_first_good == is_second_good,
-            false => second.is_ok() && first == second && self.had[0] == self.had[1],
-        };
-        // Writes of two lanes may have reached the homes in different orders.
-        let is_contested =
-            self.keys.iter().any(|key| station.pool.lasting.stamps.is_contested(key));
-        let found_more = is_overwrite && station.has_found(&second) && !station.has_found(&first);
-        (if found_more { second } else { first }, other.filter(|_| !agree || is_contested))
-    }
-}
+    /// Also returns whether they are still alike.
+    async fn write_both(&self, call: Call<'_>, homes: [usize; 2], turn: &Turn) -> (Answer, bool) {
+        let is_overwrite = call.effect == Effect::Overwrite;
+        // One of them may have evicted the key since it was asked, and the replies need not show it.
+        let checked = Call { keys: if is_overwrite { &[] } else { call.keys }, ..call };
+        let [first, second] = homes.map(|home| {
+            join(self.count_held(checked, home), self.exchange(call.caller, home, call.message))
+        });
+        turn.pass_on(true);
+        let ((had_first, first), (had_second, second)) = join(first, second).await;
 
-impl Drop for Write {
-    fn drop(&mut self) {
-        let (station, pool) = (&self.station, &self.station.pool);
-        let [first, second] = self.answers.take();
-        let was_alone = second.is_none();
-        let (answer, stray) = match first {
-            Some(first) => self.judge(first, second),
-            None => (Err(Fault::unavailable("the proxy is stopping")), None),
+        let [is_first_good, is_second_good] = [&first, &second].map(|answer| self.is_good(answer));
+        let agree = if is_overwrite {
+            is_first_good == is_second_good
+        } else {
+            first == second && had_first == had_second
         };
-        let pairing = pool.pairing().filter(|_| self.sides.second.is_some() && answer.is_ok());
-        let copies = pairing.is_some_and(|pairing| pairing.sole_side().is_none());
-        for key in &self.keys {
-            if let Some(stray) = stray {
-                station.soil(stray, key, true);
-                station.discard(self.caller, stray, key, ());
-            }
-            if station.displaced_from(self.homes, key).is_some() {
-                pool.node(self.sides.first).ledger.host(key, self.homes.view);
-            }
-            pool.lasting.stamps.end(key);
-            if pool.settings.stampede_wait.is_some() {
-                pool.lasting.claims.end(key);
-            }
-            if copies && (was_alone || stray.is_some()) {
-                station.mend(key);
-            }
-        }
-        self.sink.take().into_iter().for_each(|sink| sink.fill(answer.clone()));
+        let found = match (&first, &second) {
+            (Err(_), Ok(_)) => Some(homes[0]),
+            (_, Err(_)) => Some(homes[1]),
+            _ if agree => None,
+            _ => Some(
+                homes[usize::from(!(had_second > had_first || is_overwrite && is_second_good))],
+            ),
+        };
+        let Some(stray) = turn.stray(found) else {
+            return (if self.has_found(&first) { first } else { second }, true);
+        };
+        self.discard(call.caller, stray, call.keys).await;
+        (if stray == homes[0] { second } else { first }, false)
     }
 }

@@ -25,7 +25,7 @@ pub struct Exported {
     pub life: Option<Duration>,
 }
 
-#[derive(PartialEq)]
+#[derive(Hash)]
 pub enum Content {
     String(Bytes),
     /// Any other of Redis's types, as `DUMP` gives it.
@@ -59,12 +59,24 @@ impl Dialect {
 
     /// Whether it is what a command gives for a key that does not exist.
     pub fn is_blank(self, reply: &[u8]) -> bool {
-        self.is_miss(reply)
-            || matches!(reply, [b'*' | b'%' | b'~' | b':' | b'$', b'0', ..] | [b'E', b'N', ..])
-            || matches!(
-                reply,
-                b"*-1\r\n" | b":-2\r\n" | b"+none\r\n" | b"NOT_FOUND\r\n" | [b'N', b'F', ..]
+        if self.0 == Memcached {
+            return matches!(reply, b"" | b"NOT_FOUND\r\n" | [b'E', b'N', ..] | [b'N', b'F', ..]);
+        }
+        let says_nothing = |line: &[u8]| {
+            matches!(
+                line,
+                [b'*' | b'%' | b'~', ..]
+                    | b"$-1\r"
+                    | b"$0\r"
+                    | b"_\r"
+                    | b":0\r"
+                    | b":-2\r"
+                    | b"+none\r"
+                    | b"\r"
+                    | b""
             )
+        };
+        reply == b"*2\r\n$1\r\n0\r\n*0\r\n" || reply.split(|byte| *byte == b'\n').all(says_nothing)
     }
 
     pub fn ping(self) -> Vec<u8> {

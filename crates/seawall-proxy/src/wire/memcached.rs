@@ -287,11 +287,20 @@ impl<'r> Line<'r> {
             Some(Ok(decoded)) => Cow::Owned(decoded),
             Some(Err(_)) => return Request::Answered("CLIENT_ERROR error decoding key\r\n"),
         };
+        // A server may echo such a key as it is, and one reply would then be taken for two.
+        if key.contains(&b'\n') && (verb == b"me" || has(b"k")) {
+            return Request::Answered(
+                "CLIENT_ERROR a key with a line feed cannot be returned; use the flag O\r\n",
+            );
+        }
         let (effect, usual): (_, &'static [&'static [u8]]) = match verb {
             b"mg" if has(b"NR") => (Effect::Opaque, &[b"EN"]),
             b"mg" => (if has(b"T") { Effect::Change } else { Effect::Read }, &[b"EN"]),
             b"me" => (Effect::Read, &[]),
-            b"ma" => (if has(b"C") { Effect::Opaque } else { Effect::Change }, &[b"HD", b"VA"]),
+            b"ma" => {
+                let effect = if has(b"C") { Effect::Opaque } else { Effect::Change };
+                (effect, if has(b"N") { &[b"HD"] } else { &[b"HD", b"VA"] })
+            }
             _ if has(b"CI") => (Effect::Opaque, &[b"HD"]),
             _ => (if has(b"Mx") { Effect::Change } else { Effect::Overwrite }, &[b"HD"]),
         };

@@ -45,6 +45,7 @@ pub(crate) enum Message<'m> {
 }
 
 /// A [`Message`] that may have to be sent again.
+#[derive(Clone)]
 pub(crate) enum Kept {
     Commands(Vec<u8>, u32),
     Item(&'static [u8], seawall_remote::Key),
@@ -60,10 +61,18 @@ impl Message<'_> {
 }
 
 impl Kept {
-    pub fn lend<R>(&self, to: impl FnOnce(Message<'_>) -> R) -> R {
+    pub fn bytes(&self) -> &[u8] {
         match self {
-            Self::Commands(bytes, replies) => to(Message::Commands(&[bytes], *replies)),
-            Self::Item(verb, key) => to(Message::Item(verb, key)),
+            Self::Commands(bytes, _) => bytes,
+            Self::Item(_, key) => key,
+        }
+    }
+
+    /// As a message again, given its [`bytes`](Self::bytes).
+    pub fn with<'m>(&self, bytes: &'m [&'m [u8]; 1]) -> Message<'m> {
+        match self {
+            Self::Commands(_, replies) => Message::Commands(bytes, *replies),
+            Self::Item(verb, _) => Message::Item(verb, bytes[0]),
         }
     }
 }

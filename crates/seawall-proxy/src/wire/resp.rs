@@ -5,8 +5,7 @@ use std::ops::Range;
 use super::{Malformed, Parsed};
 use crate::limits;
 
-/// An inline command, or a line of a reply.
-const LONGEST_LINE: usize = 64 << 10;
+const LONGEST_INLINE: usize = 64 << 10;
 
 /// Reads requests. It keeps its place, so a large one that comes in pieces is read once.
 #[derive(Debug, Default)]
@@ -29,6 +28,8 @@ pub struct Request<'r> {
 pub struct Replies {
     at: usize,
     left: u64,
+    /// How much of the line at `at` is known not to end.
+    searched: usize,
 }
 
 impl<'r> Request<'r> {
@@ -111,7 +112,11 @@ impl Requests {
 
     #[cold]
     fn inline<'r>(&'r mut self, input: &'r [u8]) -> Result<Parsed<Request<'r>>, Malformed> {
-        let Some(end) = line_end(input, 0)? else { return Ok(Parsed::Needs(1)) };
+        let end = match memchr::memchr(b'\n', &input[..input.len().min(LONGEST_INLINE)]) {
+            Some(last) => last + 1,
+            None if input.len() < LONGEST_INLINE => return Ok(Parsed::Needs(1)),
+            None => return Err("an inline command is over 64 KiB"),
+        };
         if input[..end].iter().any(|byte| matches!(byte, b'"' | b'\'')) {
             return Err("an inline command cannot have quotes; send it as an array");
         }
@@ -132,10 +137,17 @@ impl Replies {
         while self.left > 0 {
             let Some(kind) = input.get(self.at) else { return Ok(Parsed::Needs(1)) };
             let (next, more) = match kind {
-                b'+' | b'-' | b':' | b'_' | b',' | b'#' | b'(' => match line_end(input, self.at)? {
-                    Some(end) => (end, 0),
-                    None => return Ok(Parsed::Needs(1)),
-                },
+                b'+' | b'-' | b':' | b'_' | b',' | b'#' | b'(' => {
+                    let from = self.at + std::mem::take(&mut self.searched);
+                    let Some(end) = memchr::memchr(b'\n', &input[from..]) else {
+                        self.searched = input.len() - self.at;
+                        let is_short = self.searched <= limits::VALUE;
+                        return is_short
+                            .then_some(Parsed::Needs(1))
+                            .ok_or("a line of over 512 MiB");
+                    };
+                    (from + end + 1, 0)
+                }
                 b'$' | b'=' | b'!' | b'*' | b'~' | b'%' | b'|' => {
                     match (kind, header(input, self.at).map_err(|()| "a bad length")?) {
                         (_, None) => return Ok(Parsed::Needs(1)),
@@ -196,15 +208,6 @@ fn after_value(input: &[u8], end: usize) -> Result<Parsed<()>, Malformed> {
         None => Ok(Parsed::Needs(end + 2 - input.len())),
         Some(b"\r\n") => Ok(Parsed::Whole((), end + 2)),
         Some(_) => Err("a string of the wrong length"),
-    }
-}
-
-#[inline]
-fn line_end(input: &[u8], at: usize) -> Result<Option<usize>, Malformed> {
-    let rest = &input[at..];
-    match memchr::memchr(b'\n', &rest[..rest.len().min(LONGEST_LINE)]) {
-        None if rest.len() >= LONGEST_LINE => Err("a line of over 64 KiB"),
-        end => Ok(end.map(|end| at + end + 1)),
     }
 }
 
