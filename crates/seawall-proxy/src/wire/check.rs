@@ -43,7 +43,10 @@ fn alike_however_cut<P: Default>(
 impl<T> Parsed<T> {
     fn inspect(self, look: impl FnOnce(T)) -> Parsed<()> {
         match self {
-            Self::Whole(message, length) => Parsed::Whole(look(message), length),
+            Self::Whole(message, length) => {
+                look(message);
+                Parsed::Whole((), length)
+            }
             Self::Needs(bytes) => Parsed::Needs(bytes),
         }
     }
