@@ -41,6 +41,17 @@ fn reloads_under_load_lose_and_reorder_nothing(kind: Kind) {
         }
     });
     assert!(proxy.log().contains("nothing has changed"));
+
+    // A request after a reload does not overtake one that is still on its way.
+    let (mut client, value) = (kind.client(&proxy), "x".repeat(900_000));
+    servers.iter().for_each(|server| server.freeze());
+    client.send(kind.set(b"big", value.as_bytes()));
+    sleep(100 * MS);
+    reload(&proxy, &kind.yaml(&servers, ""));
+    client.send(kind.get(b"big"));
+    sleep(100 * MS);
+    servers.iter().for_each(|server| server.thaw());
+    assert!(client.is_stored() && client.value() == Some(value));
     kind.client(&proxy).set("k", "v");
     wait_until("the old connections are closed", || {
         stat(&proxy, "pool/s0/server_connections") + stat(&proxy, "pool/s1/server_connections") <= 2

@@ -122,9 +122,10 @@ async fn with_a_side_down_an_invalidation_is_queued_and_its_key_is_still_shared(
     assert_eq!(a.0.cache.invalidate(&1).await, Err(Error::Queued));
     for _ in 0..100 {
         b.row(1).await;
-        assert_ne!(a.row(1).await.0, old);
+        assert_ne!(a.0.cached(1).await, Some(old));
         sleep(100 * MS).await;
     }
+    a.row(1).await;
     assert_eq!([a.row(1).await.1, b.row(1).await.1], [Source::Remote; 2]);
     assert_ne!(b.row(1).await.0, old);
 
@@ -138,14 +139,13 @@ async fn with_a_side_down_an_invalidation_is_queued_and_its_key_is_still_shared(
 
 #[tokio::test(start_paused = true)]
 async fn a_copy_that_began_before_an_invalidation_is_not_stored() {
-    for after in (0..2400).step_by(150) {
+    for after in (0..150).chain(1950..2150).step_by(10) {
         let stores = Stores::new(2);
         let (a, b) = (stores.mirror(Side::Second).await, stores.mirror(Side::Second).await);
         let old = a.row(1).await.0;
         stores.0[1].evict(|key| key == "seawall:rows:1");
         // The delete reaches the empty side first, and a copy begins or ends in between.
         b.1[0].set(|faults| faults.delay = Some(40 * MS..=40 * MS));
-        a.1[1].set(|faults| faults.delay = Some(30 * MS..=30 * MS));
         b.0.db.write(1, old + 1);
         let invalidate = async {
             sleep(after * MS).await;

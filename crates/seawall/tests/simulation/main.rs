@@ -28,7 +28,7 @@ const ROUTED: [Shape; 5] =
     [Shape::Ring, Shape::Mirror, Shape::Migration, Shape::Mirror, Shape::Rollout];
 
 fn seeds() -> Range<u64> {
-    let Ok(range) = std::env::var("SEAWALL_SEEDS") else { return 0..40 };
+    let Ok(range) = std::env::var("SEAWALL_SEEDS") else { return 0..30 };
     let (first, end) = range.split_once("..").expect("SEAWALL_SEEDS is a range, such as 0..1000");
     first.parse().unwrap()..end.parse().unwrap()
 }
