@@ -5,6 +5,7 @@ use crate::support::*;
 both_kinds!(
     a_server_that_returns_serves_nothing_that_changed_while_it_was_out,
     a_server_that_missed_a_flush_is_emptied_before_it_is_used,
+    requests_in_line_for_a_key_share_one_timeout,
     without_ejection_only_the_dead_servers_keys_fail,
 );
 
@@ -107,4 +108,19 @@ fn a_server_stays_out_until_it_has_deleted_what_it_missed_whatever_the_file_call
     direct.ask("CONFIG SET min-replicas-to-write 0");
     wait_until("the server is back in use", || proxy.log().contains("back in use"));
     assert_eq!(client.count(&keys, "old"), 0);
+}
+
+fn requests_in_line_for_a_key_share_one_timeout(kind: Kind) {
+    let (servers, keys) = (kind.servers(2), keys(30));
+    let proxy = proxy(
+        &kind.yaml(&servers, "auto_eject_hosts: true, server_failure_limit: 999, timeout: 500"),
+        &[],
+    );
+    let mut client = kind.client(&proxy);
+    client.set_all(&keys, "v");
+    let key = keys.iter().find(|key| kind.client(&servers[0]).get(key).is_some()).unwrap();
+    servers[0].freeze();
+    assert!(!client.try_set(key, "new"));
+    assert_eq!(client.count(&[key; 100], "v"), 0);
+    assert!(stat(&proxy, "pool/s0/server_timedout") < 20);
 }

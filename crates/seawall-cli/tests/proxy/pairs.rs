@@ -227,3 +227,26 @@ fn a_change_builds_on_whichever_side_has_the_key(kind: Kind) {
         assert!(client.ask(opaque).contains("10"));
     }
 }
+
+#[test]
+#[ignore = "needs real servers; scripts/test runs it"]
+fn what_only_one_side_can_run_is_on_both_when_it_is_answered() {
+    let (kind, servers) = (Kind::Redis, Kind::Redis.servers(2));
+    let mut sides = [kind.client(&servers[0]), kind.client(&servers[1])];
+    sides[0].ask("RPUSH to a");
+    sides[1].ask("RPUSH from b c");
+    sides[1].set("empty", "");
+    let proxy =
+        proxy(&paired("mirror = ['a', 'b']", &servers[..1], &servers[1..]), &["--allow-flush"]);
+    let mut client = kind.client(&proxy);
+    assert_eq!(client.ask("GET empty"), "$0\r\n\r\n");
+    assert_eq!(client.ask("RPOPLPUSH from to"), "$1\r\nc\r\n");
+    assert!(
+        sides.iter_mut().all(|side| side.ask("LLEN from") + &side.ask("LLEN to") == ":1\r\n:2\r\n")
+    );
+
+    // A side that refuses a change drops out of it, and nothing that follows overtakes it.
+    sides[0].ask("CONFIG SET maxmemory 1");
+    client.send("RPUSH to d\r\nLLEN to\r\nSET k v\r\nFLUSHDB\r\nGET k\r\n");
+    assert_eq!([(); 5].map(|()| client.reply()).concat(), ":3\r\n:3\r\n+OK\r\n+OK\r\n$-1\r\n");
+}

@@ -65,7 +65,9 @@ impl Memcached {
             Request::Keyed(keyed) => keyed.effect == Effect::Read,
             request => !matches!(request, Request::Touch { .. } | Request::Flush(..)),
         };
-        if !is_read && desk.holds_writes() {
+        if !is_read && desk.holds_writes()
+            || matches!(request, Request::Flush(..)) && desk.holds_keyless()
+        {
             return Step::Held;
         }
         let send = |key: &[u8], effect, message: Message<'_>| {

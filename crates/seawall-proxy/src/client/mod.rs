@@ -259,6 +259,11 @@ impl Desk<'_> {
         self.station.pool.repeats_reads && self.outbox.replies().awaits_reads()
     }
 
+    /// Whether a command for the whole pool must wait, since an earlier one may be waiting its turn.
+    fn holds_keyless(&self) -> bool {
+        !self.station.pool.is_plain && !self.outbox.replies().is_idle()
+    }
+
     fn accepts(&self, user: &[u8], password: &[u8]) -> bool {
         self.login.is_none_or(|login| {
             let name = login.user.as_deref().unwrap_or("default").as_bytes();

@@ -178,7 +178,10 @@ impl State {
                 desk.say(OK);
                 return Ok(Some(Step::Closing));
             }
-            (Some(Own::Exec | Own::Flush), _) if desk.holds_writes() => {
+            (Some(Own::Flush | Own::Dbsize | Own::Script), _) if desk.holds_keyless() => {
+                return Ok(Some(Step::Held));
+            }
+            (Some(Own::Exec), _) if desk.holds_writes() => {
                 return Ok(Some(Step::Held));
             }
             (Some(own @ (Own::Multi | Own::Exec | Own::Discard)), transaction) => {

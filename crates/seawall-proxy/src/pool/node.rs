@@ -52,8 +52,8 @@ impl Node {
         }
     }
 
-    pub fn is_failing(&self) -> bool {
-        self.failures.load(SeqCst) > 0
+    pub fn failures(&self) -> u32 {
+        self.failures.load(SeqCst)
     }
 
     /// Returns how many there have been in a row.

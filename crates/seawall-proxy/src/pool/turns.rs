@@ -1,7 +1,7 @@
 //! Puts the requests for one key in one order, across workers, where that takes several steps.
 //!
 //! A key that is in step on its two homes stays so if both get the same writes in the same order.
-//! Requests of one lane do, so each may follow as soon as the one before has been sent. Any other
+//! Writes of one lane do, so each may follow as soon as the one before has been sent. Any other
 //! waits until the key is free.
 
 use std::collections::VecDeque;
@@ -15,6 +15,10 @@ use smallvec::SmallVec;
 use tokio::sync::Notify;
 
 use super::Shared;
+
+/// How far along a line a run looks for more of its lane.
+const LONGEST_RUN: usize = 512;
+const MOST_WATCHED: usize = 65_536;
 
 /// One lock, so that a request for several keys joins all their lines at once and cannot deadlock.
 #[derive(Default)]
@@ -34,6 +38,8 @@ struct Line {
     /// The lane whose next request may follow those that are running.
     open_to: Option<Lane>,
     is_in_step: bool,
+    /// Whether the run has been given its length.
+    is_gathered: bool,
     /// The server that a running request has found to be out of step.
     stray: Option<usize>,
     waiting: VecDeque<Arc<Ticket>>,
@@ -75,8 +81,10 @@ impl Turns {
         self.length.load(SeqCst) > 0 && self.lines.lock().contains_key(&Key::from(key))
     }
 
-    pub fn watch(&self, key: &Key) {
-        self.watched.lock().insert(key.clone(), false);
+    /// Returns false if the key is being watched already, or too many are.
+    pub fn watch(&self, key: &Key) -> bool {
+        let mut watched = self.watched.lock();
+        watched.len() < MOST_WATCHED && watched.insert(key.clone(), false).is_none()
     }
 
     pub fn note_write(&self, key: &Key) {
@@ -130,13 +138,16 @@ impl Turn {
         let Ticket { lane, may_follow, .. } = *self.ticket;
         self.line(|line| {
             // Those of its lane that are waiting go in one run, or lanes would take turns singly.
-            if line.running == 1 && may_follow {
+            if !std::mem::replace(&mut line.is_gathered, true) && may_follow {
                 let mut can_pass = true;
-                let (own, others) = line.waiting.drain(..).partition::<VecDeque<_>, _>(|next| {
+                let (own, others) = line
+                    .waiting
+                    .drain(..line.waiting.len().min(LONGEST_RUN))
+                    .partition::<VecDeque<_>, _>(|next| {
                     can_pass &= next.lane != lane || next.may_follow;
                     can_pass && next.lane == lane
                 });
-                line.waiting = own.into_iter().chain(others).collect();
+                own.into_iter().chain(others).rev().for_each(|next| line.waiting.push_front(next));
             }
             (line.open_to, line.is_in_step) = (may_follow.then_some(lane), is_in_step);
             line.advance();

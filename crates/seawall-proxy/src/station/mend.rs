@@ -1,4 +1,4 @@
-//! Copies a key to the side of a mirror or a migration that lacks it, in the background.
+//! Copies a key to the side of a mirror or a migration that lacks it.
 //!
 //! A copy has the key's turn, so no write through this proxy comes between its steps. Plain clients
 //! carry no lease against a write through another proxy, so it is checked a little later instead.
@@ -49,15 +49,13 @@ impl Station {
             let (station, key) = (self.clone(), key.clone());
             tokio::task::spawn_local(async move {
                 sleep(SETTLING).await;
-                if let Some(copied) = Box::pin(station.copy(&key)).await {
-                    sleep(SKEW).await;
-                    Box::pin(station.check(&key, copied)).await;
-                }
+                Box::pin(station.copy_if_needed(&key)).await;
             });
         }
     }
 
-    fn fit_homes(&self, key: &[u8]) -> Option<[usize; 2]> {
+    /// A key's homes, if both are up and clean.
+    pub(super) fn fit_homes(&self, key: &[u8]) -> Option<[usize; 2]> {
         let homes = self.pool.homes(key);
         let is_fit = |home: &usize| {
             !self.pool.node(*home).is_out()
@@ -86,7 +84,7 @@ impl Station {
         self.pool.dialect.export(key, ask).await
     }
 
-    async fn copy(&self, key: &Key) -> Option<Copied> {
+    async fn copy_if_needed(self: &Rc<Self>, key: &Key) -> Option<()> {
         let is_needed = self.direction(key).await.is_some() || self.pool.shared.turns.has_line(key);
         let permit = if is_needed { self.copiers.acquire().await.ok() } else { None };
         // A write from here on has the key mended again.
@@ -94,7 +92,18 @@ impl Station {
         let (_permit, turn) = (permit?, self.turn(ITSELF, &[key], false));
         turn.come().await;
 
-        let ([source, target], stamps) = (self.direction(key).await?, &self.pool.shared.stamps);
+        let [source, target] = self.direction(key).await?;
+        self.copy(key, source, target).await
+    }
+
+    /// For whoever has the key's turn.
+    pub(super) async fn copy(
+        self: &Rc<Self>,
+        key: &Key,
+        source: usize,
+        target: usize,
+    ) -> Option<()> {
+        let stamps = &self.pool.shared.stamps;
         let (asked, flushes) = (Instant::now(), stamps.flushes());
         let original = self.export(source, key).await?;
         let import = self.pool.dialect.import(key, &original, asked.elapsed());
@@ -103,8 +112,14 @@ impl Station {
             self.soil(target, key, true);
             return None;
         }
-        self.pool.shared.turns.watch(key);
-        Some(Copied { source, target, likeness: likeness(&original) })
+        let (station, key) =
+            (self.clone(), self.pool.shared.turns.watch(key).then(|| key.clone())?);
+        let copied = Copied { source, target, likeness: likeness(&original) };
+        tokio::task::spawn_local(async move {
+            sleep(SKEW).await;
+            Box::pin(station.check(&key, copied)).await;
+        });
+        Some(())
     }
 
     /// Drops a copy that is as it was made, if its source has changed.

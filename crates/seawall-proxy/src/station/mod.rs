@@ -164,15 +164,24 @@ impl Station {
         }
 
         let (station, message) = (self.clone(), call.message.keep());
-        let turn = self.turn(caller, call.keys, effect != Effect::Opaque);
+        let turn =
+            self.turn(caller, call.keys, matches!(effect, Effect::Overwrite | Effect::Change));
+        let failures = self.pool.node(sides.first).failures();
         let keys = SmallVec::<[Key; 1]>::from_iter(call.keys.iter().map(|key| (*key).into()));
         tokio::task::spawn_local(async move {
             let (keys, piece) =
                 (SmallVec::<[_; 2]>::from_iter(keys.iter().map(|key| &key[..])), [message.bytes()]);
-            let call = Call { caller, homes, keys: &keys, effect, message: message.with(&piece) };
             turn.come().await;
-            let sides = station.sides(call);
-            if !sides.is_clean
+            let homes = station.pool.common_homes(&keys).unwrap_or(homes);
+            let call = Call { caller, homes, keys: &keys, effect, message: message.with(&piece) };
+            let (meant, sides) = (sides.first, station.sides(call));
+            // Or each request of a line would wait out a timeout of its own.
+            if sides.first == meant && station.pool.node(meant).failures() > failures {
+                let server = &station.pool.servers[meant].endpoint;
+                sink.fill(Err(Fault::unavailable(format!(
+                    "{server} failed an earlier request for the key"
+                ))));
+            } else if !sides.is_clean
                 && let Err(fault) = station.clean(call, sides.first).await
             {
                 sink.fill(Err(fault));
@@ -182,7 +191,6 @@ impl Station {
                 sink.fill(answer);
             } else {
                 station.send_in_one_step(call, sides, is_value, sink);
-                turn.pass_on(turn.is_in_step());
             }
         });
     }

@@ -9,6 +9,15 @@ use smallvec::SmallVec;
 use super::{Call, Sides, Station};
 use crate::link::{Answer, Sink};
 
+/// How surely a reply shows that its key exists.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+enum Weight {
+    Nothing,
+    /// Such as a zero, or an empty list.
+    Blank,
+    Found,
+}
+
 impl Station {
     /// Anything but a plain value, such as a cursor or a CAS number, may mean something only to the
     /// home that decides, so that one is asked first.
@@ -24,10 +33,11 @@ impl Station {
         let (station, message) = (self.clone(), call.message.keep());
         let keys = SmallVec::<[Key; 1]>::from_iter(call.keys.iter().map(|key| (*key).into()));
         let after_first = move |first: Answer| {
-            if station.has_found(&first) {
-                if pairing.audits(side) {
-                    keys.iter().for_each(|key| station.audit(key, pairing));
-                }
+            if pairing.audits(side) {
+                keys.iter().for_each(|key| station.audit(key, pairing));
+            }
+            let weight = station.weight(&first, is_value);
+            if weight == Weight::Found {
                 return sink.fill(first);
             }
             // What the other home made of several keys could rest on one that it lacks.
@@ -39,12 +49,12 @@ impl Station {
             }
             let later = station.clone();
             let after_second = move |second: Answer| {
-                let has_found = later.has_found(&second);
-                if has_found {
+                let says_more = later.weight(&second, is_value) > weight;
+                if says_more {
                     keys.iter().for_each(|key| later.mend(key));
                 }
-                let is_better = has_found || first.is_err() || side == 1 && second.is_ok();
-                sink.fill(if is_better { second } else { first });
+                let is_refused = side == 1 && second.is_ok() && !later.is_good(&second);
+                sink.fill(if says_more || is_refused || first.is_err() { second } else { first });
             };
             station.forward(
                 caller,
@@ -56,7 +66,19 @@ impl Station {
         self.forward(caller, asked, call.message, Sink::then(after_first));
     }
 
-    /// In a migration every hit asks for this, so each key gets it once a second.
+    fn weight(&self, answer: &Answer, is_value: bool) -> Weight {
+        match answer
+            .as_ref()
+            .ok()
+            .filter(|reply| self.is_good(answer) && !self.pool.dialect.is_miss(reply))
+        {
+            None => Weight::Nothing,
+            Some(reply) if !is_value && self.pool.dialect.is_blank(reply) => Weight::Blank,
+            Some(_) => Weight::Found,
+        }
+    }
+
+    /// In a migration every read asks for this, so each key gets it once a second.
     fn audit(self: &Rc<Self>, key: &Key, pairing: Pairing) {
         let salted = !self.pool.shared.stamps.hash(key);
         if matches!(pairing, Pairing::Mirror(_)) || !self.sightings.is_repeat(salted) {

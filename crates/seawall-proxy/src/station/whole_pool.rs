@@ -21,7 +21,7 @@ impl Station {
 
     pub fn send_anywhere(&self, caller: Caller, message: Message<'_>, sink: Sink) {
         let servers = self.all_in_use().into_iter();
-        let server = servers.min_by_key(|server| self.pool.node(*server).is_failing());
+        let server = servers.min_by_key(|server| self.pool.node(*server).failures());
         self.forward(caller, server.unwrap_or(0), message, sink);
     }
 

@@ -43,69 +43,93 @@ impl Station {
         home.filter(|home| *home != homes.servers[0])
     }
 
-    /// To both of a key's homes, or to one, after which the other drops the key.
+    /// To both of a key's homes, or to one, after which the other drops the key or gets a copy.
+    /// `shares` says that the second is up and clean.
     pub(super) async fn write_twice(
         self: &Rc<Self>,
         call: Call<'_>,
-        mut homes: [usize; 2],
+        homes: [usize; 2],
         shares: bool,
         turn: Turn,
     ) -> Answer {
         let Call { caller, keys, effect, message, .. } = call;
-        let mut are_alike =
-            effect == Effect::Overwrite || effect == Effect::Change && turn.is_in_step();
-        // The home that has the keys decides. To the other, `INCR` would be the first.
-        if shares && !are_alike {
-            let [first, second] = homes.map(|home| self.count_held(call, home));
-            let (first, second) = join(first, second).await;
-            are_alike = first == second;
-            homes.rotate_left(usize::from(second > first));
-        }
-
-        let (answer, are_alike) = if shares && are_alike && effect != Effect::Opaque {
-            self.write_both(call, homes, &turn).await
-        } else if shares {
-            // The other keeps its copy until the write is known to have run.
-            let answer = self.exchange(caller, homes[0], message).await;
-            self.discard(caller, homes[usize::from(answer.is_ok() || !are_alike)], keys).await;
-            (answer, false)
-        } else {
+        let owned = SmallVec::<[Key; 1]>::from_iter(keys.iter().map(|key| (*key).into()));
+        owned.iter().for_each(|key| self.pool.shared.turns.note_write(key));
+        let (answer, are_alike) = if !shares {
             let steps = join(
                 self.exchange(caller, homes[0], message),
                 self.discard(caller, homes[1], keys),
             );
             turn.pass_on(false);
-            (steps.await.0, false)
+            (
+                steps.await.0,
+                self.pool.pairing().is_some_and(|pairing| pairing.sole_side().is_some()),
+            )
+        } else if effect == Effect::Overwrite || effect == Effect::Change && turn.is_in_step() {
+            self.write_both(call, homes, &turn).await
+        } else {
+            let [first, second] = homes.map(|home| self.held(call, home));
+            match <[_; 2]>::from(join(first, second).await) {
+                [first, second] if first == second && effect == Effect::Change => {
+                    self.write_both(call, homes, &turn).await
+                }
+                held => (Box::pin(self.write_and_copy(call, &owned, homes, held)).await, true),
+            }
         };
-        let copies =
-            !are_alike && self.pool.pairing().is_some_and(|pairing| pairing.sole_side().is_none());
-        let keys = keys.iter().map(|key| Key::from(*key));
-        keys.clone().for_each(|key| self.pool.shared.turns.note_write(&key));
         drop(turn);
-        for key in keys {
-            self.wake_waiters(&key);
-            if copies {
-                self.mend(&key);
+        for key in &owned {
+            self.wake_waiters(key);
+            if !are_alike {
+                self.mend(key);
             }
         }
         answer
     }
 
-    /// How many of a call's keys a server has. `None` if it does not say.
-    fn count_held(
+    /// Whether a server has each of a call's keys. `None` if it does not say.
+    fn held(
         &self,
         call: Call<'_>,
         server: usize,
-    ) -> impl Future<Output = Option<usize>> + use<'_> {
+    ) -> impl Future<Output = Option<Vec<bool>>> + use<'_> {
         let exists = |key: &&[u8]| self.ask(call.caller, server, &self.pool.dialect.exists(key));
         let answers = join_all(Vec::from_iter(call.keys.iter().map(exists)));
         async {
-            let answers = answers.await;
             answers
+                .await
                 .iter()
-                .map(|answer| self.is_good(answer).then(|| usize::from(self.has_found(answer))))
-                .sum()
+                .map(|answer| self.is_good(answer).then(|| self.has_found(answer)))
+                .collect()
         }
+    }
+
+    /// Runs it on the home that has most of its keys, once that has the rest too.
+    async fn write_and_copy(
+        self: &Rc<Self>,
+        call: Call<'_>,
+        keys: &[Key],
+        mut homes: [usize; 2],
+        mut held: [Option<Vec<bool>>; 2],
+    ) -> Answer {
+        let count = |held: &Option<Vec<bool>>| {
+            Some(held.as_ref()?.iter().filter(|is_held| **is_held).count())
+        };
+        if count(&held[1]) > count(&held[0]) {
+            homes.reverse();
+            held.reverse();
+        }
+        let ([chosen, other], [here, there]) = (homes, &held);
+        let places = keys.iter().zip(here.iter().flatten().zip(there.iter().flatten()));
+        let lacking = places.filter(|(_, (here, there))| here < there);
+        join_all(lacking.map(|(key, _)| self.copy(key, other, chosen))).await;
+
+        // The other keeps its copies until the write is known to have run.
+        let answer = self.exchange(call.caller, chosen, call.message).await;
+        let is_doubtful = answer.is_err() && there.is_some() && here == there;
+        self.discard(call.caller, if is_doubtful { chosen } else { other }, call.keys).await;
+        let copied = keys.iter().filter(|key| answer.is_ok() && self.fit_homes(key).is_some());
+        join_all(copied.map(|key| self.copy(key, chosen, other))).await;
+        answer
     }
 
     /// Also returns whether they are still alike.
@@ -114,7 +138,7 @@ impl Station {
         // One of them may have evicted the key since it was asked, and the replies need not show it.
         let checked = Call { keys: if is_overwrite { &[] } else { call.keys }, ..call };
         let [first, second] = homes.map(|home| {
-            join(self.count_held(checked, home), self.exchange(call.caller, home, call.message))
+            join(self.held(checked, home), self.exchange(call.caller, home, call.message))
         });
         turn.pass_on(true);
         let ((had_first, first), (had_second, second)) = join(first, second).await;
@@ -130,7 +154,7 @@ impl Station {
             (_, Err(_)) => Some(homes[1]),
             _ if agree => None,
             _ => Some(
-                homes[usize::from(!(had_second > had_first || is_overwrite && is_second_good))],
+                homes[usize::from(!(had_second > had_first || !is_first_good && is_second_good))],
             ),
         };
         let Some(stray) = turn.stray(found) else {

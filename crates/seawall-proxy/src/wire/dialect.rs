@@ -70,6 +70,7 @@ impl Dialect {
                     | b"$0\r"
                     | b"_\r"
                     | b":0\r"
+                    | b":-1\r"
                     | b":-2\r"
                     | b"+none\r"
                     | b"\r"
