@@ -2,10 +2,12 @@
 
 use std::collections::VecDeque;
 use std::io;
+use std::pin::pin;
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use seawall_remote::{Protocol, Stream};
+use tokio::task::yield_now;
 use tokio::time::Instant;
 
 use super::Sink;
@@ -19,6 +21,10 @@ use crate::wire::{Message, resp};
 /// that it sees all of an `MSET` or none.
 const ENOUGH_MERGED: u32 = 200;
 const MOST_MERGED: u32 = 16_384;
+/// A write costs both sides more than a request does. So with fewer than this, the worker first
+/// looks so many times for clients that are ready. It never waits for one.
+const WORTH_A_WRITE: u64 = 16;
+const MOST_YIELDS: u8 = 2;
 /// How long a server may take and send nothing before its backlog is capped.
 const STALL: Duration = Duration::from_secs(1);
 
@@ -44,6 +50,7 @@ pub struct Queue {
     verb: &'static [u8],
     merged: Vec<u8>,
     merging: u32,
+    yields: u8,
     /// Whose key joined it last.
     client: u64,
     /// The totals at the end of each batch that is not fully answered, and when it was first up for
@@ -80,6 +87,7 @@ impl Queue {
             merged,
             merging,
             client: 0,
+            yields: 0,
             batches,
             taken,
             answered,
@@ -176,8 +184,16 @@ impl Queue {
 
     pub fn poll_write(&mut self, cx: &mut Context<'_>, now: Instant) -> Poll<io::Result<()>> {
         self.driver.get_or_insert_with(|| cx.waker().clone());
-        self.end_merge();
         let batched = self.batches.back().map_or(self.answered, |(totals, _)| *totals);
+        if (1..WORTH_A_WRITE).contains(&(self.taken.requests - batched.requests))
+            && self.yields < MOST_YIELDS
+        {
+            self.yields += 1;
+            let _wakes_later = pin!(yield_now()).poll(cx);
+            return Poll::Pending;
+        }
+        self.yields = 0;
+        self.end_merge();
         if batched.requests < self.taken.requests {
             self.batches.push_back((self.taken, now));
         }
