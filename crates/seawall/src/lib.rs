@@ -27,6 +27,7 @@
 //! also batches, refreshes and warms itself. [`CacheBuilder`] and [`OriginBuilder`] list the settings
 //! and their defaults. Reads that wait need a Tokio runtime with its timer enabled.
 
+mod admin;
 mod answer;
 #[doc(hidden)]
 pub mod attribute;
@@ -60,6 +61,7 @@ mod wall;
 mod wall_builder;
 mod write;
 
+pub use admin::{Admin, KeyText, NamedCache};
 pub use answer::{Answer, Loaded, Source};
 pub use builder::{AllTiers, CacheBuilder, LocalOnly, OwnCodec};
 pub use cache::{Cache, Key, Value};

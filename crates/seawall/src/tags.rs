@@ -189,6 +189,18 @@ impl Tags {
         });
     }
 
+    pub fn invalidate_all(&self) {
+        self.number(|number| {
+            for shard in &self.shards {
+                let mut shard = shard.lock();
+                (shard.forgotten, shard.recent) = (number, VecDeque::new());
+                let tags = std::mem::take(&mut shard.current);
+                drop(shard);
+                tags.values().filter_map(Weak::upgrade).for_each(|tag| tag.void.store(true, Release));
+            }
+        });
+    }
+
     /// Has the entries that carry `name` reloaded once it is invalidated.
     pub fn reload(&self, name: &str) {
         let tag = self.locate(name).0.lock().current.get(name).and_then(Weak::upgrade);

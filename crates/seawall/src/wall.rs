@@ -10,6 +10,7 @@ use futures_util::future::join_all;
 use seawall_local::sync::Mutex;
 use seawall_local::{Clock, Sweeper};
 
+use crate::admin::Admin;
 use crate::builder::{CacheBuilder, Settings};
 use crate::cache::{Key, Value};
 use crate::config::File;
@@ -19,7 +20,7 @@ use crate::loading::Loading;
 use crate::origin::{Guard, Limits, OriginBuilder};
 use crate::readiness::Readiness;
 use crate::remote::{Remote, RemoteStatus};
-use crate::tags::Tags;
+use crate::tags::{Tags, Validity};
 use crate::wall_builder::SeawallBuilder;
 
 /// An instance of Seawall: caches that share tags, origins and a sweeper thread. Make one per
@@ -44,6 +45,14 @@ struct Registered {
     type_names: &'static str,
     settings: Settings,
     engine: Weak<dyn Any + Send + Sync>,
+    validity: Weak<Validity>,
+}
+
+/// A live cache of this instance, whatever its types.
+pub(crate) struct Built {
+    pub validity: Arc<Validity>,
+    pub is_remote: bool,
+    pub route_by: Option<String>,
 }
 
 impl Seawall {
@@ -113,8 +122,13 @@ impl Seawall {
     /// Invalidates every entry that carries `tag`, in every cache and instance, and every
     /// running load that has or will gain it. The cost does not depend on how many there are.
     pub async fn invalidate_tag(&self, tag: impl AsRef<str>) -> Result<(), Error> {
-        let tag = tag.as_ref();
-        self.invalidate_tag_by(tag, || self.0.tags.invalidate(tag)).await
+        self.invalidate_tags(&[tag.as_ref()]).await
+    }
+
+    /// As [`invalidate_tag`](Self::invalidate_tag) for each, in as many round trips as for one.
+    pub async fn invalidate_tags(&self, tags: &[impl AsRef<str>]) -> Result<(), Error> {
+        let here = || tags.iter().for_each(|tag| self.0.tags.invalidate(tag.as_ref()));
+        self.invalidate_tags_by(tags, here).await
     }
 
     /// Invalidates `tag`, and has each [`LoadingCache`](crate::LoadingCache) of this instance queue
@@ -126,12 +140,12 @@ impl Seawall {
             self.0.tags.invalidate(tag);
             self.loading().iter().for_each(|cache| cache.reload_tags());
         };
-        self.invalidate_tag_by(tag, here).await
+        self.invalidate_tags_by(&[tag], here).await
     }
 
-    async fn invalidate_tag_by(&self, tag: &str, here: impl FnOnce()) -> Result<(), Error> {
+    async fn invalidate_tags_by(&self, tags: &[impl AsRef<str>], here: impl FnOnce()) -> Result<(), Error> {
         if let Some(remote) = &self.0.remote {
-            return Box::pin(remote.invalidate_tag(tag, here)).await;
+            return Box::pin(remote.invalidate_tags(tags, here)).await;
         }
         here();
         Ok(())
@@ -149,6 +163,11 @@ impl Seawall {
             |cause: String| Error::Unavailable(format!("the tag's bytes were not purged: {cause}"));
         invalidated.map_err(|queued| unpurged(queued.to_string()))?;
         remote.purge(tag).await.map_err(|fault| unpurged(fault.to_string()))
+    }
+
+    /// For programs that invalidate caches whose types they do not know.
+    pub fn admin(&self) -> Admin {
+        Admin(self.clone())
     }
 
     /// How the remote tier is doing, if there is one.
@@ -271,8 +290,16 @@ impl Seawall {
         }
         let engine = build();
         let weak = Arc::<Engine<K, V>>::downgrade(&engine);
-        caches.insert(name.into(), Registered { types, type_names, settings, engine: weak });
+        let validity = Arc::downgrade(&engine.local.validity);
+        caches.insert(name.into(), Registered { types, type_names, settings, engine: weak, validity });
         Ok(engine)
+    }
+
+    pub(crate) fn built(&self, name: &str) -> Option<Built> {
+        let caches = self.0.caches.lock();
+        let Registered { settings, validity, .. } = caches.get(name)?;
+        let (is_remote, route_by) = (settings.codec.is_some(), settings.route_by.clone());
+        Some(Built { validity: validity.upgrade()?, is_remote, route_by })
     }
 }
 

@@ -1,4 +1,4 @@
-//! Reads `seawall.toml`, which the library and the proxy share. Each takes its own sections.
+//! Reads `seawall.toml`, which the library, the proxy and the follower share. Each takes its own sections.
 
 mod pools;
 mod table;
@@ -16,7 +16,7 @@ use self::table::Source;
 pub use self::table::{Place, Table, plain, suggest, warn_of_slip};
 
 const LARGEST: usize = 1 << 20;
-const SECTIONS: [&str; 5] = ["remote", "pool", "origin", "cache", "proxy"];
+const SECTIONS: [&str; 6] = ["remote", "pool", "origin", "cache", "proxy", "follow"];
 
 /// What is wrong with a file, and where. It quotes no value, as one may be a password.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

@@ -178,6 +178,20 @@ impl<'t> Table<'t> {
         entries(table, &place.source).into_iter().map(section).collect()
     }
 
+    /// The tables of `key`, be they `[[sections]]`, a list of inline ones, or only one.
+    pub fn tables(&mut self, key: &'static str, example: &str) -> Result<Vec<Self>, Mistake> {
+        let Some((value, place)) = self.take(key, Ok)? else { return Ok(Vec::new()) };
+        let table = |(value, place): (&'t DeValue<'t>, Place)| match value.as_table() {
+            Some(table) => Self::new(format!("`{key}`"), place, table),
+            None => Err(place.error(format_args!("`{key}` takes tables; write {example}"))),
+        };
+        let placed = |item: &'t Spanned<_>| (item.get_ref(), place.moved_to(item.span().start));
+        match value.as_array() {
+            Some(items) => items.iter().map(placed).map(table).collect(),
+            None => Ok(vec![table((value, place))?]),
+        }
+    }
+
     /// Refuses whatever has not been taken.
     pub fn finish(&self) -> Result<(), Mistake> {
         let first = self.unread.values().min_by_key(|(_, place, _)| place.offset);

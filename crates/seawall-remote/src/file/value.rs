@@ -85,8 +85,15 @@ pub fn secret(value: &DeValue<'_>) -> Parsed<String> {
     Some(text).filter(|text| !text.is_empty()).ok_or("is empty".into())
 }
 
-/// A variable in a user name, a password or an option is percent-encoded, so it can hold anything.
+/// The URL of a server of the remote tier.
 pub fn url(value: &DeValue<'_>) -> Parsed<String> {
+    let url = any_url(value, "redis://127.0.0.1:6379")?;
+    crate::open(&url).map_err(|fault| format!("cannot be used: {fault}"))?;
+    Ok(url)
+}
+
+/// A variable in a user name, a password or an option is percent-encoded, so it can hold anything.
+pub fn any_url(value: &DeValue<'_>, example: &str) -> Parsed<String> {
     let fit = |before: &str, value: String, after: &str| {
         let is_credential = before.contains("://") && !before.contains('@') && after.contains('@');
         let is_option = before.contains('?') && before.ends_with('=');
@@ -96,10 +103,15 @@ pub fn url(value: &DeValue<'_>) -> Parsed<String> {
             value
         }
     };
-    let url =
-        expand(value.as_str().ok_or("takes a URL, such as \"redis://127.0.0.1:6379\"")?, fit)?;
-    crate::open(&url).map_err(|fault| format!("cannot be used: {fault}"))?;
-    Ok(url)
+    expand(value.as_str().ok_or(format!("takes a URL, such as {example:?}"))?, fit)
+}
+
+/// A list, or one item alone.
+pub fn list<T>(value: &DeValue<'_>, item: impl Fn(&DeValue<'_>) -> Parsed<T>) -> Parsed<Vec<T>> {
+    match value.as_array() {
+        Some(items) => items.iter().map(|one| item(one.get_ref())).collect(),
+        None => Ok(vec![item(value)?]),
+    }
 }
 
 /// A whole number.

@@ -260,10 +260,9 @@ impl<K: Key, V: Value, Tiers> CacheBuilder<K, V, Tiers> {
         let coding = coding.filter(|_| code.is_connected && !draft.is_local);
         self.settings.codec = coding.as_ref().map(|coding| coding.value.name());
         self.settings.check(&self.name, self.listener.is_some())?;
-        let name_fits = coding.is_none()
-            || self.wall.remote().is_some_and(|remote| remote.has_room_for(&self.name));
-        let too_long = "with the namespace, the name takes over 160 bytes of a key; shorten one";
-        refuse("cache", &self.name, &[(!name_fits, too_long)])?;
+        if let Some(remote) = self.wall.remote().filter(|_| coding.is_some()) {
+            remote.check_name(&self.name)?;
+        }
         Ok(coding)
     }
 

@@ -59,6 +59,20 @@ fn require(holds: bool, otherwise: &'static str) -> Fit {
 }
 
 impl Draft {
+    pub fn trial(name: &str) -> Self {
+        let code = Code {
+            has_serde: true,
+            is_connected: true,
+            has_weigher: false,
+            has_listener: false,
+            has_loader: true,
+            has_origin_keys: true,
+            has_hot_keys: true,
+        };
+        let settings = Settings { codec: Some(""), ..Settings::new(name) };
+        Self { settings, is_local: false, pool: None, code, is_trial: true }
+    }
+
     fn set_tiers(&mut self, tiers: Tiers) -> Fit {
         let Self { settings, code, .. } = self;
         require(tiers == Tiers::Local || code.has_serde, "the code builds the cache `local_only`")?;
@@ -187,17 +201,7 @@ impl Section {
             cache.local().map(|all| all.hot_keys = Some(folder.join(file)).filter(|_| has_loader))
         })?;
 
-        let code = Code {
-            has_serde: true,
-            is_connected: true,
-            has_weigher: false,
-            has_listener: false,
-            has_loader: true,
-            has_origin_keys: true,
-            has_hot_keys: true,
-        };
-        let settings = Settings { codec: Some(""), ..Settings::new(name) };
-        let mut trial = Draft { settings, is_local: false, pool: None, code, is_trial: true };
+        let mut trial = Draft::trial(name);
         let rules = read.finish(&mut trial, |cache| cache.settings.check(name, false))?;
         Ok(Self { name: name.into(), pattern, place, pool: trial.pool, rules })
     }
@@ -211,8 +215,8 @@ impl Section {
     }
 }
 
-/// Applies the sections that match `name`. What a pattern sets is left out where it does not fit.
-pub(super) fn apply(sections: &[Section], name: &str, cache: &mut Draft) -> Result<(), Mistake> {
+/// The rules of the sections that match `name`, in the order in which they apply.
+pub(super) fn rules<'s>(sections: &'s [Section], name: &str) -> Vec<(&'s Section, &'s Rule<Draft>)> {
     let matches = |section: &&Section| {
         section.pattern.as_ref().map_or(section.name == name, |pattern| pattern.matches(name))
     };
@@ -221,8 +225,13 @@ pub(super) fn apply(sections: &[Section], name: &str, cache: &mut Draft) -> Resu
         rules.extend(section.rules.iter().map(|rule| (section, rule)));
     }
     rules.sort_by_key(|(section, rule)| (rule.rank > DECIDING, section.specificity()));
+    rules
+}
+
+/// Applies the sections that match `name`. What a pattern sets is left out where it does not fit.
+pub(super) fn apply(sections: &[Section], name: &str, cache: &mut Draft) -> Result<(), Mistake> {
     let (before, mut made_active) = (cache.settings.clone(), None);
-    for (section, rule) in rules {
+    for (section, rule) in rules(sections, name) {
         match (rule.apply)(cache) {
             Err(reason) if section.pattern.is_none() => return Err(rule.misfit(reason)),
             Err(ACTIVE) if made_active.is_some_and(|by| by < section.specificity()) => {

@@ -97,6 +97,14 @@ impl File {
         limits
     }
 
+    /// The `pool` and the `route_by` of the cache called `name`.
+    pub fn placement(&self, name: &str) -> (Option<String>, Option<String>) {
+        let mut cache = Draft::trial(name);
+        // Whatever does not fit is for the application that builds the cache to report.
+        cache::rules(&self.caches, name).iter().for_each(|(_, rule)| _ = (rule.apply)(&mut cache));
+        (cache.pool, cache.settings.route_by)
+    }
+
     pub fn cache(&self, name: &str, cache: &mut Draft) -> Result<(), Error> {
         cache::apply(&self.caches, name, cache).map_err(wrong)
     }

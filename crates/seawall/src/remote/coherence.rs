@@ -99,6 +99,11 @@ impl Coherence {
         &self.bells[FixedState::default().hash_one(key) as usize % BELLS]
     }
 
+    /// The cache that `key` belongs to, if this instance has it.
+    pub fn follower(&self, key: &[u8]) -> Option<Arc<dyn Follower>> {
+        self.cache(key)?.1.upgrade()
+    }
+
     fn cache(&self, key: &[u8]) -> Option<Member> {
         self.caches.read().get(self.names.prefix_of(key)?).cloned()
     }
@@ -111,13 +116,13 @@ impl Observer for Coherence {
         match kind {
             _ if sender == self.id => {}
             Kind::Released => {}
-            Kind::Key => {
-                let cache = self.cache(subject).and_then(|(_, cache)| cache.upgrade());
-                cache.inspect(|cache| cache.forget(subject));
-            }
+            Kind::Key => _ = self.follower(subject).inspect(|cache| cache.forget(subject)),
             Kind::Tag => self.tags.invalidate(&String::from_utf8_lossy(rest)),
             Kind::Clear => _ = self.cache(subject).inspect(|(validity, _)| validity.clear()),
-            Kind::Everything => self.gap(),
+            Kind::Everything => {
+                self.tags.invalidate_all();
+                self.gap();
+            }
         }
         if matches!(kind, Kind::Key | Kind::Released) {
             self.bell(subject).ring();

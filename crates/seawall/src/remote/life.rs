@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::format::journal::Journal;
 use super::format::names::{Holds, Names};
 use super::format::record;
+use super::plain::POSITION_LIFE;
 use super::versions::{Version, server_ttl};
 
 /// Servers round a time to live up, by at most this many milliseconds.
@@ -21,6 +22,7 @@ pub(super) fn left(names: &Names, key: &[u8], value: &[u8], now: u64) -> Option<
         }
         Holds::Version => Version::parse(value).expires,
         Holds::Journal => Journal::parse(value)?.expires,
+        Holds::Position => return Some(POSITION_LIFE),
     };
     let left = expires.checked_sub(now + ROUNDING).filter(|left| *left > 0)?;
     Some(server_ttl(left).unwrap_or(Duration::MAX))

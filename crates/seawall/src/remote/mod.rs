@@ -17,6 +17,7 @@ mod life;
 mod look;
 mod modify;
 mod outdate;
+mod plain;
 mod proof;
 mod purge;
 mod queue;
@@ -24,6 +25,7 @@ mod seize;
 mod settings;
 mod space;
 mod tier;
+mod untyped;
 mod versions;
 mod visit;
 
@@ -50,6 +52,7 @@ use self::queue::Queue;
 pub(crate) use self::seize::Notified;
 pub(crate) use self::settings::Settings;
 pub(crate) use self::tier::{Coding, Tier};
+pub(crate) use self::untyped::Untyped;
 pub(crate) use self::visit::Visit;
 use crate::error::Error;
 use crate::tags::Tags;
@@ -142,13 +145,26 @@ impl Remote {
         RemoteStatus { nodes, listening, queued: self.queue.owed() }
     }
 
-    /// Invalidates a tag everywhere. `here` does it in this instance.
-    pub async fn invalidate_tag(&self, name: &str, here: impl FnOnce()) -> Result<(), Error> {
-        let notice = self.notice(Kind::Tag, &[&self.names.namespace, name.as_bytes()].concat());
-        let invalidation = self.queue.of_tag(self.names.tag(name), Names::stripe(name), notice);
-        let ticket = self.open(vec![invalidation]);
-        here();
-        self.apply(ticket).await
+    pub fn namespace(&self) -> String {
+        String::from_utf8_lossy(&self.names.namespace).trim_end_matches(':').into()
+    }
+
+    /// Invalidates tags everywhere. `here` does it in this instance.
+    pub async fn invalidate_tags(
+        &self,
+        names: &[impl AsRef<str>],
+        here: impl FnOnce(),
+    ) -> Result<(), Error> {
+        let mut invalidations = Vec::with_capacity(names.len());
+        for name in names.iter().map(AsRef::as_ref) {
+            let notice = self.notice(Kind::Tag, &[&self.names.namespace, name.as_bytes()].concat());
+            invalidations.push(self.queue.of_tag(self.names.tag(name), Names::stripe(name), notice));
+        }
+        self.invalidate(invalidations, here).await
+    }
+
+    pub async fn invalidate_every_tag(&self, here: impl FnOnce()) -> Result<(), Error> {
+        self.invalidate(self.queue.all_tags.to_vec(), here).await
     }
 }
 

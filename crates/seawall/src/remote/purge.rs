@@ -3,8 +3,11 @@
 //! It walks the namespace's keys. A list of each tag's keys would cost every fill a write, and a
 //! server short of memory would evict it first, as nothing reads it.
 
-use futures_util::StreamExt;
-use seawall_remote::{Fault, Key, Reach, Request};
+use std::sync::Arc;
+
+use futures_util::stream::{self, BoxStream};
+use futures_util::{StreamExt, TryStreamExt};
+use seawall_remote::{Connection, Fault, Key, Reach, Request};
 
 use super::Remote;
 use super::format::record;
@@ -14,19 +17,28 @@ use super::versions::found;
 const READ_AT_ONCE: usize = 64;
 const PAGE_PATIENCE: std::time::Duration = std::time::Duration::from_secs(30);
 
+/// At least the keys with this prefix, from one node after another.
+pub(super) fn pages<'a>(
+    connections: &'a [Arc<dyn Connection>],
+    prefix: &'a [u8],
+) -> BoxStream<'a, Result<Vec<Key>, Fault>> {
+    let all = Vec::from_iter(connections.iter().map(|connection| connection.keys(prefix)));
+    let all = stream::iter(all).flatten().boxed();
+    Box::pin(stream::try_unfold(all, |mut all| async {
+        let silent = |_| Fault::unavailable("a node stopped listing its keys");
+        let page = tokio::time::timeout(PAGE_PATIENCE, all.try_next()).await.map_err(silent)??;
+        Ok(page.map(|page| (page, all)))
+    }))
+}
+
 impl Remote {
     /// Returns how many it removed. The tag must be invalid already.
     pub async fn purge(&self, tag: &str) -> Result<usize, Fault> {
-        let mut removed = 0;
-        for connection in self.router.connections().await? {
-            let mut pages = connection.keys(&self.names.namespace);
-            let silent = |_| Fault::unavailable("a node stopped listing its keys");
-            while let Some(page) =
-                tokio::time::timeout(PAGE_PATIENCE, pages.next()).await.map_err(silent)?
-            {
-                for keys in page?.chunks(READ_AT_ONCE) {
-                    removed += self.purge_among(keys, tag).await?;
-                }
+        let (connections, mut removed) = (self.router.connections().await?, 0);
+        let mut pages = pages(&connections, &self.names.namespace);
+        while let Some(page) = pages.try_next().await? {
+            for keys in page.chunks(READ_AT_ONCE) {
+                removed += self.purge_among(keys, tag).await?;
             }
         }
         Ok(removed)

@@ -47,9 +47,7 @@ impl<K: Key, V: Value> Tier<K, V> {
 
     /// Clears the cache everywhere. `here` does it in this instance.
     pub async fn clear(&self, here: impl FnOnce()) -> Result<(), Error> {
-        let ticket = self.space.remote.open(self.space.clear.to_vec());
-        here();
-        self.space.remote.apply(ticket).await
+        self.space.remote.invalidate(self.space.clear.to_vec(), here).await
     }
 }
 

@@ -57,17 +57,25 @@ pub(super) fn count(counter: &AtomicU64) -> bool {
     (counter.fetch_add(1, Relaxed) + 1).is_power_of_two()
 }
 
+impl Remote {
+    /// What a `clear` of the cache with this prefix consists of.
+    pub(super) fn clearing(&self, prefix: &Key) -> Cover {
+        let notice = self.notice(Kind::Clear, prefix);
+        let delete = |key| Invalidation { key, notice: notice.clone(), guard: None, cover: None };
+        Names::lanes(prefix).into_iter().chain(Names::journals(prefix)).map(delete).collect()
+    }
+
+    /// Of an entry of the cache that `clear` clears.
+    pub(super) fn invalidation(&self, key: &Key, clear: &Cover) -> Invalidation {
+        let notice = self.notice(Kind::Key, key);
+        Invalidation { key: key.clone(), notice, guard: None, cover: Some(clear.clone()) }
+    }
+}
+
 impl Space {
     pub fn new(remote: Arc<Remote>, prefix: Key, freshness: &Freshness) -> Self {
-        let (lanes, notice) = (Names::lanes(&prefix), remote.notice(Kind::Clear, &prefix));
-        let delete = |key: &Key| Invalidation {
-            key: key.clone(),
-            notice: notice.clone(),
-            guard: None,
-            cover: None,
-        };
+        let (lanes, clear) = (Names::lanes(&prefix), remote.clearing(&prefix));
         let (near_lanes, journals) = (remote.router.companions(&lanes), remote.journals(&prefix));
-        let clear = lanes.iter().chain(&journals.keys).map(delete).collect();
         let (usual_life, is_active) = (to_millis(freshness.longest()), freshness.is_active);
         let (rechecks, counts) = Default::default();
         Self {
@@ -85,8 +93,7 @@ impl Space {
     }
 
     pub fn invalidation(&self, key: &Key) -> Invalidation {
-        let notice = self.remote.notice(Kind::Key, key);
-        Invalidation { key: key.clone(), notice, guard: None, cover: Some(self.clear.clone()) }
+        self.remote.invalidation(key, &self.clear)
     }
 
     /// The lane for a new entry: one on its own node, so that losing another node costs it nothing.

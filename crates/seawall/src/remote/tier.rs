@@ -25,7 +25,7 @@ use crate::builder::Settings;
 use crate::cache::{Key, Value};
 use crate::codec::{Codec, CodecError};
 use crate::engine::Engine;
-use crate::error::Error;
+use crate::error::{Error, refuse};
 use crate::fill::{Fill, Keep};
 use crate::freshness::{Freshness, Life, Standing};
 use crate::load::Load;
@@ -82,9 +82,27 @@ impl Found<'_> {
 }
 
 impl Remote {
-    /// Whether a cache of this name can have remote keys.
-    pub fn has_room_for(&self, name: &str) -> bool {
-        self.names.prefix(name).len() <= LONGEST_PREFIX
+    /// Refuses a name that leaves no room in a remote key.
+    pub fn check_name(&self, name: &str) -> Result<(), Error> {
+        let too_long = "with the namespace, the name takes over 160 bytes of a key; shorten one";
+        refuse("cache", name, &[(self.names.prefix(name).len() > LONGEST_PREFIX, too_long)])
+    }
+
+    /// Where the cache with this prefix keeps the key that `write` writes.
+    #[inline]
+    pub(super) fn address<E>(
+        &self,
+        prefix: &RemoteKey,
+        route_by: Option<&Part>,
+        write: impl FnOnce(&mut RemoteKey) -> Result<(), Unfit>,
+    ) -> Result<Address, Error<E>> {
+        let mut text = prefix.clone();
+        write(&mut text).map_err(Unfit::error)?;
+        if let Some(part) = route_by {
+            let lacking = || Error::Invalid(format!("the key has no part {part} for `route_by`"));
+            text = part.braced(&text, prefix.len()).ok_or_else(lacking)?;
+        }
+        Ok(self.names.fit(text))
     }
 }
 
@@ -123,15 +141,8 @@ impl<K: Key, V: Value> Tier<K, V> {
 
     #[inline]
     pub(super) fn address<Q: Lookup<K> + ?Sized, E>(&self, key: &Q) -> Result<Address, Error<E>> {
-        let mut text = self.space.prefix.clone();
-        if let Err(cause) = (self.coding.key)(&key.to_key(), &mut text) {
-            return Err(Error::Invalid(format!("the key's `Serialize` failed: {cause}")));
-        }
-        if let Some(part) = &self.route_by {
-            let lacking = || Error::Invalid(format!("the key has no part {part} for `route_by`"));
-            text = part.braced(&text, self.space.prefix.len()).ok_or_else(lacking)?;
-        }
-        Ok(self.space.remote.names.fit(text))
+        let write = |text: &mut RemoteKey| (self.coding.key)(&key.to_key(), text);
+        self.space.remote.address(&self.space.prefix, self.route_by.as_ref(), write)
     }
 
     /// The body and payload for `fill`, as loaded just now under the lease `id`.

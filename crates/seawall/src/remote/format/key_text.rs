@@ -6,6 +6,8 @@ use std::fmt;
 use seawall_remote::Key;
 use serde::ser::{self, Serialize};
 
+use crate::error::Error;
+
 /// Appends `key` to `out`.
 #[inline]
 pub fn write<K: Serialize + ?Sized>(key: &K, out: &mut Key) -> Result<(), Unfit> {
@@ -41,6 +43,12 @@ pub fn hex(bytes: &[u8], out: &mut Key) {
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct Unfit(String);
+
+impl Unfit {
+    pub fn error<E>(self) -> Error<E> {
+        Error::Invalid(format!("the key's `Serialize` failed: {self}"))
+    }
+}
 
 impl ser::Error for Unfit {
     fn custom<T: fmt::Display>(message: T) -> Self {

@@ -34,6 +34,7 @@ pub enum Holds {
     Record,
     Version,
     Journal,
+    Position,
 }
 
 /// The keys of one namespace.
@@ -81,6 +82,7 @@ impl Names {
         match name.split(|byte| *byte == b':').next()? {
             b"!clear" | b"!tag" | b"!guard" | b"!epoch" => Some(Holds::Version),
             b"!journal" => Some(Holds::Journal),
+            b"!follow" => Some(Holds::Position),
             b"!pace" | b"!fence" | b"!probe" => None,
             _ => Some(Holds::Record),
         }
@@ -96,6 +98,10 @@ impl Names {
 
     pub fn pace(&self, origin: &str) -> Key {
         self.named(b"!pace:", origin)
+    }
+
+    pub fn position(&self, follower: &str) -> Key {
+        self.named(b"!follow:", follower)
     }
 
     pub fn tag(&self, name: &str) -> Key {

@@ -1,6 +1,6 @@
 //! Sends invalidations, and sends again those that are owed.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound::{Excluded, Unbounded};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
@@ -10,6 +10,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use crate::error::Error;
 use crate::remote::Remote;
+use crate::remote::format::names::STRIPES;
 
 use super::ledger::Debt;
 use super::{Invalidation, Queue, Ticket};
@@ -29,6 +30,17 @@ impl Remote {
         self.queue.open(invalidations, self.router.coverage())
     }
 
+    /// Applies invalidations everywhere. `here` does so in this instance.
+    pub(in crate::remote) async fn invalidate(
+        &self,
+        invalidations: Vec<Invalidation>,
+        here: impl FnOnce(),
+    ) -> Result<(), Error> {
+        let ticket = self.open(invalidations);
+        here();
+        self.apply(ticket).await
+    }
+
     /// Applies a ticket's invalidations.
     pub(in crate::remote) async fn apply(&self, ticket: Ticket<'_>) -> Result<(), Error> {
         let confirmed = self.delete(&ticket.invalidations, &ticket.coverage).await;
@@ -41,10 +53,13 @@ impl Remote {
         invalidations: &[Invalidation],
         coverage: &Coverage,
     ) -> Vec<bool> {
-        let guard =
-            |one: &Invalidation| Some(Request::delete(self.names.guards[one.guard?].clone(), None));
-        let guards = self.router.send_to_all(invalidations.iter().filter_map(guard), coverage);
-        let mut guards = guards.await.into_iter();
+        let stripes = BTreeSet::from_iter(invalidations.iter().filter_map(|one| one.guard));
+        let guard = |stripe: &usize| Request::delete(self.names.guards[*stripe].clone(), None);
+        let guards = self.router.send_to_all(stripes.iter().map(guard), coverage);
+        let mut guarded = [false; STRIPES];
+        for (reply, stripe) in guards.await.into_iter().zip(stripes) {
+            guarded[stripe] = reply.is_ok();
+        }
         let delete =
             |one: &Invalidation| Request::delete(one.key.clone(), Some(one.notice.clone()));
         let deletes = self.router.send_to_all(invalidations.iter().map(delete), coverage);
@@ -52,8 +67,8 @@ impl Remote {
         let deletes = deletes.await;
         let mut confirmed = Vec::with_capacity(invalidations.len());
         for (one, deleted) in invalidations.iter().zip(deletes) {
-            let guarded = one.guard.is_none() || guards.next().is_some_and(|reply| reply.is_ok());
-            confirmed.push(guarded && deleted.is_ok());
+            let is_guarded = one.guard.is_none_or(|stripe| guarded[stripe]);
+            confirmed.push(is_guarded && deleted.is_ok());
         }
         announcing.finish(&mut confirmed).await;
         confirmed

@@ -45,7 +45,7 @@ pub(super) struct Queue {
     work: Notify,
     /// How often a node may have come back with old values.
     rewinds: AtomicU64,
-    all_tags: Cover,
+    pub all_tags: Cover,
     rewind: Option<Duration>,
 }
 
