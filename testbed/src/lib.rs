@@ -4,7 +4,8 @@
 //! URL that reaches it, and is killed when dropped. Every call blocks, and panics on failure.
 //! Every server dereferences to its [`Process`], which can be frozen, killed and restarted.
 //!
-//! `SEAWALL_REDIS_SERVER` names the program to run as Redis, such as `valkey-server`.
+//! `SEAWALL_REDIS_SERVER` names the program to run as Redis, such as `valkey-server`, and
+//! `SEAWALL_MYSQL_BIN` the folder with MySQL's programs.
 //!
 //! ```no_run
 //! let redis = seawall_testbed::Redis::builder().args(["--appendonly", "yes"]).start();
@@ -15,6 +16,7 @@
 
 mod certificates;
 mod cluster;
+mod database;
 mod memcached;
 mod port;
 mod process;
@@ -26,6 +28,7 @@ mod twemproxy;
 
 pub use self::certificates::Certificates;
 pub use self::cluster::Cluster;
+pub use self::database::{Brand, Database, DatabaseBuilder};
 pub use self::memcached::{Memcached, MemcachedBuilder};
 pub use self::port::Port;
 pub use self::process::{Process, wait_until};

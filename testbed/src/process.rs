@@ -83,7 +83,7 @@ impl Process {
     }
 
     /// Returns whether the server came to answer, rather than exit.
-    fn launch(&self) -> bool {
+    pub(crate) fn launch(&self) -> bool {
         let log = File::options().create(true).append(true).open(self.site.path("log"));
         let log = log.expect("cannot open the server's log");
         let mut command = self.command.lock();
@@ -164,7 +164,13 @@ impl Process {
 
     /// Sends SIGTERM, waits for the end, and returns whether that was a success.
     pub fn terminate(&self) -> bool {
-        self.signal(Signal::TERM);
+        self.end_with(Signal::TERM)
+    }
+
+    pub(crate) fn end_with(&self, signal: Signal) -> bool {
+        if self.child.lock().is_some() {
+            self.signal(signal);
+        }
         self.child
             .lock()
             .take()

@@ -1,5 +1,6 @@
 //! The `seawall` program.
 
+mod follow;
 mod proxy;
 mod replay;
 mod signals;
@@ -18,6 +19,8 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 #[derive(Parser)]
 #[command(name = "seawall", version)]
 enum Command {
+    /// Invalidate caches from the log of MySQL, MariaDB or PostgreSQL
+    Follow(follow::Args),
     /// Serve pools of Redis or memcached to clients in any language, in twemproxy's place
     Proxy(proxy::Args),
     /// Play an access log through a cache, to see what each capacity would save
@@ -27,6 +30,7 @@ enum Command {
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
     let result = match Command::parse() {
+        Command::Follow(args) => follow::run(args).await,
         Command::Proxy(args) => proxy::run(args).await,
         Command::Replay(args) => replay::run(args).await,
     };

@@ -196,7 +196,9 @@ impl Tags {
                 (shard.forgotten, shard.recent) = (number, VecDeque::new());
                 let tags = std::mem::take(&mut shard.current);
                 drop(shard);
-                tags.values().filter_map(Weak::upgrade).for_each(|tag| tag.void.store(true, Release));
+                tags.values()
+                    .filter_map(Weak::upgrade)
+                    .for_each(|tag| tag.void.store(true, Release));
             }
         });
     }

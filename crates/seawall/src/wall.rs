@@ -143,7 +143,11 @@ impl Seawall {
         self.invalidate_tags_by(&[tag], here).await
     }
 
-    async fn invalidate_tags_by(&self, tags: &[impl AsRef<str>], here: impl FnOnce()) -> Result<(), Error> {
+    async fn invalidate_tags_by(
+        &self,
+        tags: &[impl AsRef<str>],
+        here: impl FnOnce(),
+    ) -> Result<(), Error> {
         if let Some(remote) = &self.0.remote {
             return Box::pin(remote.invalidate_tags(tags, here)).await;
         }
@@ -291,7 +295,10 @@ impl Seawall {
         let engine = build();
         let weak = Arc::<Engine<K, V>>::downgrade(&engine);
         let validity = Arc::downgrade(&engine.local.validity);
-        caches.insert(name.into(), Registered { types, type_names, settings, engine: weak, validity });
+        caches.insert(
+            name.into(),
+            Registered { types, type_names, settings, engine: weak, validity },
+        );
         Ok(engine)
     }
 

@@ -216,7 +216,10 @@ impl Section {
 }
 
 /// The rules of the sections that match `name`, in the order in which they apply.
-pub(super) fn rules<'s>(sections: &'s [Section], name: &str) -> Vec<(&'s Section, &'s Rule<Draft>)> {
+pub(super) fn rules<'s>(
+    sections: &'s [Section],
+    name: &str,
+) -> Vec<(&'s Section, &'s Rule<Draft>)> {
     let matches = |section: &&Section| {
         section.pattern.as_ref().map_or(section.name == name, |pattern| pattern.matches(name))
     };

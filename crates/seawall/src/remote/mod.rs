@@ -158,7 +158,11 @@ impl Remote {
         let mut invalidations = Vec::with_capacity(names.len());
         for name in names.iter().map(AsRef::as_ref) {
             let notice = self.notice(Kind::Tag, &[&self.names.namespace, name.as_bytes()].concat());
-            invalidations.push(self.queue.of_tag(self.names.tag(name), Names::stripe(name), notice));
+            invalidations.push(self.queue.of_tag(
+                self.names.tag(name),
+                Names::stripe(name),
+                notice,
+            ));
         }
         self.invalidate(invalidations, here).await
     }

@@ -1,0 +1,204 @@
+//! A statement with typed rows, and its way through the cache.
+
+use std::any::type_name;
+use std::fmt;
+use std::sync::Arc;
+
+use futures_util::future::BoxFuture;
+use seawall::{KeyText, Loaded};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use sqlx::{Encode, FromRow, SqlSafeStr, Type};
+
+use super::backend::{Backend, Sql};
+use super::key::{Form, QueryKey, RowType};
+use super::plans::Read;
+use super::rows::Rows;
+use super::run::{Call, Target};
+use super::{Db, Error, origin};
+use crate::dialect::Dialect;
+use crate::reason::Reason;
+use crate::statement::means_now;
+use crate::tags;
+
+const LONGEST_ARGUMENTS: usize = 64 << 10;
+
+/// A statement whose rows are `T`s; see [`Db::query_as`].
+#[must_use]
+pub struct QueryAs<'a, DB: Backend, T> {
+    call: Call<'a, DB>,
+    /// The arguments for the key, for as long as there is a chance of caching.
+    arguments: Result<KeyText, Reason>,
+    decode: Decode<DB, T>,
+    first_column: bool,
+}
+
+type Decode<DB, T> = fn(&<DB as sqlx::Database>::Row) -> Result<T, sqlx::Error>;
+
+impl<'a, DB: Backend, T> QueryAs<'a, DB, T>
+where
+    T: Serialize + DeserializeOwned + Send + Sync + 'static,
+{
+    pub(super) fn rows(target: Target<'a, DB>, sql: impl SqlSafeStr) -> Self
+    where
+        T: for<'r> FromRow<'r, DB::Row>,
+    {
+        Self::new(target, sql, |row| T::from_row(row), false)
+    }
+
+    pub(super) fn scalars(target: Target<'a, DB>, sql: impl SqlSafeStr) -> Self
+    where
+        (T,): for<'r> FromRow<'r, DB::Row>,
+    {
+        Self::new(target, sql, |row| Ok(<(T,)>::from_row(row)?.0), true)
+    }
+
+    #[inline]
+    fn new(
+        target: Target<'a, DB>,
+        sql: impl SqlSafeStr,
+        decode: Decode<DB, T>,
+        first_column: bool,
+    ) -> Self {
+        let plan = target.db().plan(sql.into_sql_str());
+        let arguments = match target {
+            _ if plan.outline.is_write() => Err(Reason::Write),
+            Target::Transaction(_) => Err(Reason::Transaction),
+            Target::Pool(_) => plan.outline.doubt.map_or(Ok(KeyText::default()), Err),
+        };
+        let call = Call { target, plan, arguments: Ok(Some(Default::default())), tags: Vec::new() };
+        Self { call, arguments, decode, first_column }
+    }
+
+    /// Gives the next placeholder its value, which also becomes part of the key.
+    #[inline]
+    pub fn bind<'t, A: Encode<'t, DB> + Type<DB> + Serialize>(mut self, value: A) -> Self {
+        if let Ok(text) = &mut self.arguments
+            && let Err(reason) = add_argument(text, type_name::<A>(), &value, DB::DIALECT)
+        {
+            self.arguments = Err(reason);
+        }
+        self.call.bind(value);
+        self
+    }
+
+    /// For a read: only these tags invalidate it, and the writes to its tables that name no tags.
+    /// Each write that names some must name one of these if it can change the result. For a write,
+    /// as [`Query::tags`](crate::Query::tags).
+    pub fn tags(mut self, tags: impl IntoIterator<Item: Into<String>>) -> Self {
+        self.call.tags.extend(tags.into_iter().map(Into::into));
+        self
+    }
+
+    /// All the rows.
+    pub async fn fetch_all(self) -> Result<Arc<Vec<T>>, Error> {
+        let gather = |rows: Vec<T>| Some(rows).filter(|rows| !rows.is_empty());
+        Ok(self.fetch(false, gather).await?.unwrap_or_default())
+    }
+
+    /// The first row, if there is one.
+    pub fn fetch_optional(
+        self,
+    ) -> impl Future<Output = Result<Option<Arc<T>>, Error>> + Send + use<'a, DB, T> {
+        self.fetch(true, |mut rows| rows.pop())
+    }
+
+    /// The first row, or else sqlx's `RowNotFound`.
+    pub async fn fetch_one(self) -> Result<Arc<T>, Error> {
+        self.fetch_optional().await?.ok_or_else(|| origin(sqlx::Error::RowNotFound))
+    }
+
+    async fn fetch<R>(
+        self,
+        first_row: bool,
+        gather: fn(Vec<T>) -> Option<R>,
+    ) -> Result<Option<Arc<R>>, Error>
+    where
+        R: Serialize + DeserializeOwned + Send + Sync + 'static,
+    {
+        let Self { mut call, arguments, decode, first_column } = self;
+        call.replan().await?;
+        let convert = move |rows: Vec<DB::Row>| {
+            let wanted = rows.iter().take(if first_row { 1 } else { usize::MAX });
+            wanted.map(decode).collect::<Result<_, _>>().map(gather)
+        };
+        let plan = &call.plan;
+        let read =
+            arguments.and_then(|text| Ok((text, plan.read.as_ref().map_err(|reason| *reason)?)));
+        let pool = if let Target::Pool(db) = call.target { Some(db) } else { None };
+        let reason = match (read, pool, &mut call.arguments) {
+            (Ok((mut arguments, read)), Some(db), Ok(bound)) => {
+                if !call.tags.is_empty() {
+                    arguments.push(&call.tags).map_err(seawall::Error::widen)?;
+                }
+                let tags = &call.tags;
+                let (row, form) = (RowType::of::<T>(), Form { first_row, first_column });
+                let key = QueryKey { plan: plan.clone(), row, form, arguments };
+                let load = async {
+                    let pool = db.0.replica.as_ref().map_or(&db.0.pool, |(replica, _)| replica);
+                    let (mut connection, sql) =
+                        (pool.acquire().await?, (plan.sql.clone(), bound.take()));
+                    let rows =
+                        if first_row { first::<DB> } else { DB::fetch_all }(&mut connection, sql);
+                    Ok(convert(rows.await?)?.map_or_else(Loaded::absent, Rows::loaded))
+                };
+                let entry = db.0.rows.entry(&key).tags(|| db.tags_of(read, tags));
+                let Some(rows) = entry.read(|| Box::pin(load)).await?.value else {
+                    return Ok(None);
+                };
+                if let Some(rows) = rows.typed() {
+                    return Ok(Some(rows));
+                }
+                // Another release wrote them, for a type of the same name and fields.
+                let _or_queued = Box::pin(db.0.rows.invalidate(&key)).await;
+                Reason::Unencodable
+            }
+            (read, ..) => read.err().unwrap_or(Reason::Unencodable),
+        };
+        call.target.db().0.uncached.count(reason);
+        // A write is not over until all its rows have been read.
+        let verb = if first_row && call.only_reads() { first::<DB> } else { DB::fetch_all };
+        Ok(convert(Box::pin(call.run(verb)).await?).map_err(origin)?.map(Arc::new))
+    }
+}
+
+fn first<DB: Backend>(
+    connection: &mut DB::Connection,
+    sql: Sql<DB>,
+) -> BoxFuture<'_, Result<Vec<DB::Row>, sqlx::Error>> {
+    Box::pin(async { Ok(Vec::from_iter(DB::fetch_first(connection, sql).await?)) })
+}
+
+#[inline]
+fn add_argument(
+    text: &mut KeyText,
+    type_name: &str,
+    value: &impl Serialize,
+    dialect: Dialect,
+) -> Result<(), Reason> {
+    text.push(type_name).map_err(|_| Reason::Unencodable)?;
+    let start = text.as_str().len();
+    text.push(value).map_err(|_| Reason::Unencodable)?;
+    match text.as_str() {
+        all if all.len() > LONGEST_ARGUMENTS => Err(Reason::Unencodable),
+        all if dialect != Dialect::MySql && means_now(&all[start..]) => Err(Reason::Volatile),
+        _ => Ok(()),
+    }
+}
+
+impl<DB: Backend> Db<DB> {
+    fn tags_of(&self, read: &Read, own: &[String]) -> Vec<String> {
+        let mut all = Vec::from_iter(read.tables.iter().chain(own).cloned());
+        all.extend(
+            read.tables.iter().filter(|_| own.is_empty()).map(|table| tags::some_rows(table)),
+        );
+        all.push(tags::whole(&self.0.database));
+        all
+    }
+}
+
+impl<DB: Backend, T> fmt::Debug for QueryAs<'_, DB, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("QueryAs").field(&self.call.plan.sql.as_str()).finish()
+    }
+}

@@ -1,0 +1,143 @@
+//! A transaction, which notes its writes and invalidates them at its end.
+
+use std::fmt;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use sqlx::pool::PoolConnection;
+use sqlx::{Execute, FromRow, SqlSafeStr, SqlStr};
+use sqlx_core::transaction::TransactionManager;
+
+use super::backend::Backend;
+use super::plans::Plan;
+use super::run::Target;
+use super::settle::{Outcome, Unstoppable, Write};
+use super::{Db, Error, Query, QueryAs, origin};
+use crate::dialect::Dialect;
+use crate::statement::Reach;
+
+/// Past this many, statements are no longer told apart, and the whole database is invalidated.
+const MOST_STATEMENTS: usize = 10_000;
+
+/// A transaction; see [`Db::begin`]. It is rolled back if it is dropped.
+#[must_use]
+pub struct Transaction<DB: Backend> {
+    db: Db<DB>,
+    /// Until the end. sqlx's own transaction would hide it, and it may have to be closed.
+    connection: Option<PoolConnection<DB>>,
+    /// By statement, and by whether it named tags.
+    writes: HashMap<(SqlStr, bool), Write>,
+}
+
+impl<DB: Backend> Transaction<DB> {
+    pub(super) async fn begin(db: Db<DB>, sql: Option<SqlStr>) -> Result<Self, Error> {
+        let connection = Some(db.0.pool.acquire().await.map_err(origin)?);
+        let mut transaction = Self { db: db.clone(), connection, writes: HashMap::default() };
+        // If this stopped half way, the pool would get a connection with a transaction open.
+        let begin = |_| async move {
+            DB::TransactionManager::begin(transaction.connection(), sql).await.map_err(origin)?;
+            Ok(transaction)
+        };
+        db.unstoppably(begin).await
+    }
+
+    /// As [`Db::query_as`]. It sees the transaction's own writes, and is never cached.
+    pub fn query_as<T>(&mut self, sql: impl SqlSafeStr) -> QueryAs<'_, DB, T>
+    where
+        T: for<'r> FromRow<'r, DB::Row> + Serialize + DeserializeOwned + Send + Sync + 'static,
+    {
+        QueryAs::rows(Target::Transaction(self), sql)
+    }
+
+    /// As [`Db::query_scalar`].
+    pub fn query_scalar<T>(&mut self, sql: impl SqlSafeStr) -> QueryAs<'_, DB, T>
+    where
+        (T,): for<'r> FromRow<'r, DB::Row>,
+        T: Serialize + DeserializeOwned + Send + Sync + 'static,
+    {
+        QueryAs::scalars(Target::Transaction(self), sql)
+    }
+
+    /// As [`Db::query`].
+    pub fn query<'q>(&mut self, sql: impl Execute<'q, DB>) -> Query<'_, DB> {
+        Query::new(Target::Transaction(self), sql)
+    }
+
+    /// Commits, and then invalidates what was written, even if this is cancelled. An invalidation
+    /// that has to be queued is no error.
+    pub async fn commit(mut self) -> Result<(), Error> {
+        self.end(true).await
+    }
+
+    /// Rolls back. Only what MySQL cannot undo is invalidated.
+    pub async fn rollback(mut self) -> Result<(), Error> {
+        self.end(false).await
+    }
+
+    pub(super) fn db(&self) -> &Db<DB> {
+        &self.db
+    }
+
+    fn connection(&mut self) -> &mut PoolConnection<DB> {
+        self.connection.as_mut().expect("only the end takes the connection")
+    }
+
+    /// Notes a statement that is about to run, and lends the connection for it. A read counts too,
+    /// since a function may write, and the catalog is not asked while a connection is held.
+    pub(super) fn note(
+        &mut self,
+        mut plan: Arc<Plan>,
+        mut tags: Vec<String>,
+        closes: bool,
+    ) -> &mut DB::Connection {
+        if self.writes.len() >= MOST_STATEMENTS && plan.outline.reach < Reach::Schema {
+            plan = self.db.plan(SqlStr::from_static("CALL anything()"));
+        }
+        // A read's tags are not for invalidating.
+        if !plan.outline.is_write() {
+            tags.clear();
+        }
+        let entry = self.writes.entry((plan.sql.clone(), tags.is_empty()));
+        entry.or_insert(Write { plan, tags: Vec::new() }).tags.extend(tags);
+        if closes {
+            self.connection().close_on_drop();
+        }
+        self.connection()
+    }
+
+    fn end(&mut self, commits: bool) -> Unstoppable<Result<(), Error>> {
+        let (connection, writes) = (self.connection.take(), std::mem::take(&mut self.writes));
+        self.db.unstoppably(|db| async move {
+            let mut connection = connection.expect("a transaction ends once");
+            let result = match commits {
+                true => DB::TransactionManager::commit(&mut connection).await,
+                false => DB::TransactionManager::rollback(&mut connection).await,
+            };
+            if result.is_err() {
+                DB::TransactionManager::start_rollback(&mut connection);
+            }
+            drop(connection);
+            if commits || DB::DIALECT == Dialect::MySql {
+                let outcome = if commits { Outcome::of(&result) } else { Outcome::RolledBack };
+                db.settle(writes.into_values().collect(), outcome).await;
+            }
+            result.map_err(origin)
+        })
+    }
+}
+
+impl<DB: Backend> Drop for Transaction<DB> {
+    fn drop(&mut self) {
+        if self.connection.is_some() {
+            drop(self.end(false));
+        }
+    }
+}
+
+impl<DB: Backend> fmt::Debug for Transaction<DB> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Transaction").field("db", &self.db).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,127 @@
+//! The replication slot, which makes the server keep its log until the follower has applied it.
+
+use std::time::Duration;
+
+use pgwire_replication::{Lsn, PgWireError, ReplicationClient};
+
+use super::server::Server;
+use crate::follow::FollowError;
+use crate::follow::error::database;
+use crate::follow::log::{Followed, Setup, promptly};
+
+const STATE: &str = "SELECT active::text, coalesce(wal_status = 'lost', false)::text,
+    coalesce(database = current_database() AND plugin = 'pgoutput', false)::text,
+    coalesce(confirmed_flush_lsn, '0/0')::text
+FROM pg_replication_slots WHERE slot_name = $1";
+
+/// How many messages are read ahead.
+const BUFFER: usize = 2048;
+
+pub struct Slot {
+    name: String,
+    /// Without a remote tier, what is cached ends with the process, and so can the slot.
+    is_temporary: bool,
+}
+
+/// What became of an attempt to take the slot.
+pub enum Taking {
+    Busy,
+    /// With the place from which it has the log.
+    Started(ReplicationClient, Lsn),
+}
+
+pub fn failure(error: PgWireError) -> FollowError {
+    let text = error.to_string();
+    // A slot cannot get past a stretch of log from when its publication did not exist.
+    let is_lost = error.is_server()
+        && ["(SQLSTATE 42704)", "(SQLSTATE 58P01)"].iter().any(|code| text.contains(code));
+    if is_lost { FollowError::Lost(text) } else { database(text) }
+}
+
+impl Slot {
+    pub fn new(setup: &Setup) -> Self {
+        let Some(namespace) = setup.wall.admin().namespace() else {
+            return Self {
+                name: format!("seawall_{:016x}", fastrand::u64(..)),
+                is_temporary: true,
+            };
+        };
+        let plain = |letter: char| {
+            if letter.is_ascii_alphanumeric() { letter.to_ascii_lowercase() } else { '_' }
+        };
+        let prefix =
+            if namespace.starts_with(|letter: char| letter.is_ascii_digit()) { "_" } else { "" };
+        let usual = || {
+            format!("{prefix}{namespace}_{}", setup.database).chars().map(plain).take(63).collect()
+        };
+        Self { name: setup.slot.clone().unwrap_or_else(usual), is_temporary: false }
+    }
+
+    pub async fn is_busy(&self, server: &mut Server) -> Followed<bool> {
+        let state = server.row(STATE, &[&self.name]).await?;
+        Ok(state.is_some_and(|[is_active, _, _, _]| is_active == "true"))
+    }
+
+    /// Starts the log at `from`, or as soon after as it can. A slot that is missing or `is_lost` is made anew.
+    pub async fn take(
+        &self,
+        server: &mut Server,
+        setup: &Setup,
+        publication: &str,
+        from: Lsn,
+        is_lost: bool,
+    ) -> Followed<Taking> {
+        let (name, state) = (&*self.name, server.row(STATE, &[&self.name]).await?);
+        let exists =
+            match state.as_ref().map(|state: &[String; 4]| state.each_ref().map(String::as_str)) {
+                Some([_, _, "false", _]) => {
+                    return Err(FollowError::Config(format!(
+                        "the slot {name} is another database's or program's; set `slot`"
+                    )));
+                }
+                Some(["true", ..]) => return Ok(Taking::Busy),
+                Some([_, has_no_log, ..]) if is_lost || has_no_log == "true" => {
+                    server
+                        .rows("SELECT pg_drop_replication_slot($1::text::name)::text", &[name])
+                        .await?;
+                    false
+                }
+                state => state.is_some(),
+            };
+        let config = (server.replication(setup, name, publication).with_start_lsn(from))
+            .with_ack_lsn(Lsn(0))
+            .with_buffer_size(BUFFER)
+            .with_status_interval(Duration::from_millis(500));
+        let mut client = ReplicationClient::connect_gated(config).await.map_err(database)?;
+        // Making a slot has no deadline, so this shows first that the connection works.
+        promptly(client.identify_system()).await?;
+        if !exists {
+            tracing::info!(
+                slot = name,
+                "making the slot, which waits for the transactions that are open"
+            );
+            let temporary = if self.is_temporary { "TEMPORARY" } else { "" };
+            let create = format!(
+                "CREATE_REPLICATION_SLOT \"{name}\" {temporary} LOGICAL pgoutput NOEXPORT_SNAPSHOT"
+            );
+            match client.simple_query(&create).await {
+                Err(error) if error.to_string().contains("(SQLSTATE 42710)") => {
+                    return Ok(Taking::Busy);
+                }
+                made => drop(made.map_err(database)?),
+            }
+        }
+        promptly(client.start()).await?;
+        match promptly(async { Ok::<_, String>(client.wait_started().await) }).await? {
+            Err(error) if error.to_string().contains("(SQLSTATE 55006)") => {
+                return Ok(Taking::Busy);
+            }
+            started => started.map_err(failure)?,
+        }
+        // Only now can no other follower move it.
+        let confirmed =
+            server.row(STATE, &[name]).await?.and_then(|[_, _, _, lsn]| Lsn::parse(&lsn).ok());
+        let confirmed = confirmed.ok_or_else(|| database("the slot has gone"))?;
+        Ok(Taking::Started(client, confirmed))
+    }
+}

@@ -1,0 +1,206 @@
+//! Positions, restarts and failovers.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU16, Ordering::Relaxed};
+use std::time::Duration;
+
+use seawall::Seawall;
+use seawall_sql::{Follower, Following, State};
+use seawall_testbed::{Brand, Database};
+use tokio::io::copy_bidirectional;
+use tokio::net::{TcpListener, TcpStream};
+
+use crate::support::{Site, connect, eventually, on_servers};
+
+on_servers! {
+    [MariaDb, MySql, Postgres]:
+        a_follower_goes_on_from_its_position_unless_that_is_lost,
+        the_database_and_redis_can_each_go_away,
+        two_followers_do_no_harm;
+    [MariaDb, MySql]: gtids_are_followed_across_a_failover;
+}
+
+const ONE: &str = "UPDATE articles SET title = concat(title, 'x') WHERE id = 1";
+
+async fn free_slot(site: &Site) {
+    let is_free =
+        async || site.server.run("SELECT * FROM pg_replication_slots WHERE active").is_empty();
+    if site.server.brand() == Brand::Postgres {
+        eventually("the slot is free", is_free).await;
+    }
+}
+
+/// Kills the follower, types `sql`, and starts another.
+async fn restart(
+    site: &Site,
+    following: Following,
+    sql: &str,
+) -> (Following, String, Option<String>) {
+    site.missing().await;
+    drop(following);
+    free_slot(site).await;
+    site.server.run(sql);
+    let following = site.follow([Site::rule()]).await;
+    let cause = following.status().last_broad;
+    (following, site.missing().await, cause)
+}
+
+async fn a_follower_goes_on_from_its_position_unless_that_is_lost(brand: Brand) {
+    let site = Site::start(brand).await;
+    let following = site.follow([Site::rule()]).await;
+    let saved: Vec<u8> = site.redis.query(&["GET", "seawall:!follow:news:a40da1b00ede2a16"]);
+    let start = String::from_utf8_lossy(&saved[8..]).into_owned();
+    assert!(start.starts_with(r#"{"format":1,"server":""#), "{start}");
+
+    let (following, missing, cause) = restart(&site, following, ONE).await;
+    assert_eq!((&*missing, cause), ("article:1 author:1", None));
+
+    let (following, missing, cause) =
+        restart(&site, following, "ALTER TABLE articles ADD x INT").await;
+    assert_eq!(missing, "all", "{cause:?}");
+
+    let lose = match brand {
+        Brand::Postgres => format!("{ONE}; SELECT pg_drop_replication_slot('seawall_news')"),
+        // MariaDB keeps a file until its engine has let go of it.
+        _ => format!(
+            "{ONE}; FLUSH LOGS; DO SLEEP(2); FLUSH LOGS; PURGE BINARY LOGS BEFORE '2037-01-01'"
+        ),
+    };
+    let (following, missing, cause) = restart(&site, following, &lose).await;
+    assert_eq!(missing, "all");
+    assert!(
+        cause
+            .as_ref()
+            .is_some_and(|cause| cause.contains("slot was lost") || cause.contains("cannot send")),
+        "{cause:?}"
+    );
+
+    let following = if brand == Brand::Postgres {
+        let again =
+            format!("DROP PUBLICATION seawall; {ONE}; CREATE PUBLICATION seawall FOR ALL TABLES");
+        let (following, missing, _) = restart(&site, following, &again).await;
+        assert_eq!(missing, "all");
+        following
+    } else {
+        following
+    };
+    site.write(&following, ONE).await;
+    assert_eq!(site.missing().await, "article:1 author:1");
+
+    // Nothing was applied for a new rule.
+    following.stop().await;
+    free_slot(&site).await;
+    let _other = site.follow([Site::rule().tag("all")]).await;
+    assert_eq!(site.missing().await, "all");
+}
+
+async fn the_database_and_redis_can_each_go_away(brand: Brand) {
+    let site = Site::start(brand).await;
+    let own = Seawall::builder()
+        .deadline(Duration::from_millis(500))
+        .connect(&site.redis.url())
+        .await
+        .unwrap();
+    let follower = Follower::new(&own, &site.server.url()).rule(Site::rule().delete("page:{id}"));
+    let following = site.begin(follower.clone()).await;
+    site.missing().await;
+
+    site.server.kill();
+    eventually("it notices", async || following.status().state == State::Reconnecting).await;
+    eventually("it lags", async || following.status().lag > Duration::from_secs(1)).await;
+    assert!(following.status().fault.is_some());
+    site.server.restart();
+    site.write(&following, ONE).await;
+    let status = following.status();
+    assert_eq!(
+        (site.missing().await, status.broad),
+        ("article:1 author:1".into(), 1),
+        "{status:?}"
+    );
+    assert!(status.state == State::Following && status.lag < Duration::from_secs(1), "{status:?}");
+
+    // Redis takes writes of the position, and refuses the deletes.
+    site.redis.run(&["SET", "page:1", "old"]);
+    site.redis.run(&["ACL", "SETUSER", "default", "-del"]);
+    site.server.run(ONE);
+    eventually("it lags", async || following.status().lag > Duration::from_secs(2)).await;
+    drop((following, follower, own));
+    site.redis.run(&["ACL", "SETUSER", "default", "+del"]);
+    free_slot(&site).await;
+    let following = site.follow([Site::rule().delete("page:{id}")]).await;
+    assert_eq!((site.missing().await, following.status().broad), ("article:1 author:1".into(), 0));
+    assert!(!site.redis.query::<bool>(&["EXISTS", "page:1"]));
+}
+
+async fn two_followers_do_no_harm(brand: Brand) {
+    let site = Site::start(brand).await;
+    let (first, second) = (site.follow([Site::rule()]).await, site.follow([Site::rule()]).await);
+    assert_eq!(second.status().state == State::Standby, brand == Brand::Postgres);
+    site.missing().await;
+    site.write(&second, ONE).await;
+    site.catch_up(&first).await;
+    assert_eq!(site.missing().await, "article:1 author:1");
+    drop(first);
+    site.write(&second, "DELETE FROM articles WHERE id = 3").await;
+    assert_eq!(site.missing().await, "article:3 author:2");
+    assert_eq!((second.status().state, second.status().broad), (State::Following, 0));
+}
+
+/// Leads to whichever port is stored.
+async fn virtual_address(port: u16) -> (String, Arc<AtomicU16>) {
+    let (listener, port) =
+        (TcpListener::bind("127.0.0.1:0").await.unwrap(), Arc::new(AtomicU16::new(port)));
+    let (address, target) = (listener.local_addr().unwrap().to_string(), port.clone());
+    tokio::spawn(async move {
+        while let Ok((mut client, _)) = listener.accept().await {
+            if let Ok(mut server) = TcpStream::connect(("127.0.0.1", target.load(Relaxed))).await {
+                tokio::spawn(async move { copy_bidirectional(&mut client, &mut server).await });
+            }
+        }
+    });
+    (address, port)
+}
+
+async fn gtids_are_followed_across_a_failover(brand: Brand) {
+    let site = Site::start(brand).await;
+    let replica = Database::builder(brand).set("log-slave-updates=ON").start();
+    // So that the two servers' files and offsets differ.
+    replica.run("FLUSH LOGS; FLUSH LOGS");
+    let port = site.server.port();
+    replica.run(&match brand {
+        Brand::MariaDb => format!("CHANGE MASTER TO MASTER_HOST = '127.0.0.1', MASTER_PORT = {port}, MASTER_USER = 'root', MASTER_USE_GTID = slave_pos"),
+        _ => format!("CHANGE REPLICATION SOURCE TO SOURCE_HOST = '127.0.0.1', SOURCE_PORT = {port}, SOURCE_USER = 'root', SOURCE_AUTO_POSITION = 1, SOURCE_SSL = 1"),
+    });
+    replica.run("START REPLICA");
+    let (address, primary) = virtual_address(port).await;
+    let url = site.server.url().replace(&site.server.address(), &address);
+    let follower = Follower::new(&connect(&site.redis.url()).await, &url).rule(Site::rule());
+    let following = site.begin(follower.clone()).await;
+    site.write(&following, ONE).await;
+    site.missing().await;
+    let has_copied = async || {
+        replica
+            .try_run("SELECT title FROM articles WHERE id = 1")
+            .is_ok_and(|title| title == "Stormx")
+    };
+    eventually("the replica has it", has_copied).await;
+
+    site.catch_up(&following).await;
+    site.server.kill();
+    replica.run("STOP REPLICA; DELETE FROM articles WHERE id = 3");
+    primary.store(replica.port(), Relaxed);
+    site.catch_up(&following).await;
+    assert_eq!(
+        (site.missing().await, following.status().broad),
+        ("article:3 author:2".into(), 1),
+        "{following:?}"
+    );
+
+    // The old primary comes back without the delete.
+    following.stop().await;
+    site.server.restart();
+    primary.store(port, Relaxed);
+    let following = site.begin(follower).await;
+    assert_eq!(site.missing().await, "all");
+    assert!(following.status().last_broad.unwrap().contains("lacks transactions"));
+}
