@@ -8,6 +8,7 @@ mod proxy;
 mod race;
 mod remote;
 mod speed;
+mod sql;
 mod workload;
 
 use std::path::PathBuf;
@@ -38,6 +39,8 @@ enum Part {
     Tags(remote::tags::Options),
     /// `seawall proxy` beside twemproxy
     Proxy(proxy::Options),
+    /// Cached and uncached statements beside sqlx alone
+    Sql,
     /// One measurement of `memory`, which needs a process to itself
     #[command(hide = true)]
     Resident { subject: memory::Subject, keys: u64 },
@@ -56,6 +59,7 @@ fn main() -> anyhow::Result<()> {
         Part::Batches(options) => remote::compare(&remote::BATCHES, &options)?,
         Part::Tags(options) => remote::tags::compare(&options)?,
         Part::Proxy(options) => proxy::compare(&options)?,
+        Part::Sql => sql::compare()?,
         Part::Resident { subject, keys } => memory::measure(subject, keys),
     }
     Ok(())

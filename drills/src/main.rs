@@ -6,6 +6,7 @@
 mod clock;
 mod crew;
 mod drills;
+mod following;
 mod history;
 mod jobs;
 mod origin;
@@ -47,8 +48,11 @@ struct Options {
     #[arg(long)]
     explain: bool,
     /// Be a worker with the first subject, on this URL
-    #[arg(long, hide = true, requires = "subjects")]
+    #[arg(long, hide = true)]
     worker: Option<String>,
+    /// Play this part instead, with the worker's URL as the path of a file
+    #[arg(long, hide = true, requires = "worker")]
+    role: Option<following::Role>,
 }
 
 /// An empty choice stands for everything.
@@ -59,7 +63,12 @@ fn chosen<T: PartialEq>(choice: &[T], item: T) -> bool {
 fn main() -> anyhow::Result<ExitCode> {
     let mut options = Options::parse();
     if let Some(url) = &options.worker {
-        worker::run(options.subjects[0], url)?;
+        match options.role {
+            Some(role) => following::play(role, url)?,
+            None => {
+                worker::run(options.subjects.first().copied().unwrap_or(Subject::Seawall), url)?
+            }
+        }
         return Ok(ExitCode::SUCCESS);
     }
     if options.quick && options.subjects.is_empty() {

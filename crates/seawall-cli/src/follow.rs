@@ -49,7 +49,9 @@ pub async fn run(Args { config }: Args) -> anyhow::Result<()> {
 
 async fn stopped(signals: &mut Signals) {
     while signals.next().await == Signal::Reload {
-        tracing::warn!("the follower does not reload; restart it, and it goes on from its position");
+        tracing::warn!(
+            "the follower does not reload; restart it, and it goes on from its position"
+        );
     }
 }
 

@@ -9,6 +9,7 @@ mod pools;
 mod races;
 
 pub use self::faults::Fault;
+use crate::following;
 use crate::report::Report;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -41,6 +42,12 @@ pub enum Drill {
     Flood,
     /// A million keys at a set rate
     WarmUp,
+    /// Writers that bypass the cache, while the follower, the database and Redis are killed
+    Follow,
+    /// How long a commit takes to reach every instance
+    FollowLatency,
+    /// How fast a follower drains a backlog
+    FollowBacklog,
 }
 
 impl Drill {
@@ -60,6 +67,9 @@ impl Drill {
             Self::HotKey => loading::hot_key(report),
             Self::Flood => loading::flood(report),
             Self::WarmUp => loading::warm_up(report),
+            Self::Follow => following::chaos(report),
+            Self::FollowLatency => following::latency(report),
+            Self::FollowBacklog => following::backlog(report),
         }
     }
 }

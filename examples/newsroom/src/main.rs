@@ -1,8 +1,10 @@
 //! A news service behind Seawall. `service.rs` is the service, `site.rs` runs it as one process or
-//! several, and `demo/` drives and measures it. `tour/` measures the steps of docs/tour.md.
+//! several, and `demo/` drives and measures it. `tour/` measures the steps of docs/tour.md, and
+//! `live.rs` lets a database's own log keep the pages right.
 
 mod database;
 mod demo;
+mod live;
 mod reply;
 mod service;
 mod site;
@@ -25,6 +27,9 @@ struct Args {
     /// Add caching one step at a time instead, and count the queries at each
     #[arg(long, exclusive = true)]
     tour: bool,
+    /// Serve from this MySQL, MariaDB or PostgreSQL database instead, and follow its log
+    #[arg(long, value_name = "URL", exclusive = true)]
+    database: Option<String>,
     /// Run as several processes that share this server, such as redis://127.0.0.1:6379
     #[arg(long, value_name = "URL")]
     remote: Option<String>,
@@ -38,12 +43,15 @@ struct Args {
 
 #[tokio::main]
 async fn main() -> Result<()> {
-    let Args { serve, tour, remote, processes, worker } = Args::parse();
+    let Args { serve, tour, database, remote, processes, worker } = Args::parse();
     if worker {
         return site::work().await;
     }
     if tour {
         return tour::run().await;
+    }
+    if let Some(url) = database {
+        return live::run(&url).await;
     }
     let deployment = Deployment { remote, processes: processes.get() };
     if !serve {

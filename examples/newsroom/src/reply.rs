@@ -13,7 +13,7 @@ pub struct Failure(StatusCode);
 
 pub const NOT_FOUND: Failure = Failure(StatusCode::NOT_FOUND);
 
-fn internal(error: impl Display) -> Failure {
+pub fn internal(error: impl Display) -> Failure {
     eprintln!("newsroom: {error}");
     Failure(StatusCode::INTERNAL_SERVER_ERROR)
 }

@@ -112,3 +112,31 @@ async fn serve_stays_up_on_loopback() -> anyhow::Result<()> {
     }
     Ok(())
 }
+
+#[tokio::test]
+#[ignore = "needs real servers; scripts/test runs it"]
+async fn an_update_in_the_databases_own_client_changes_the_page() -> anyhow::Result<()> {
+    use seawall_testbed::{Brand, Database};
+
+    for database in [Brand::MariaDb, Brand::Postgres].map(Database::start) {
+        let mut command = Command::new(PROGRAM);
+        command.args(["--database", &database.url()]).stdout(Stdio::piped());
+        let mut server = Running(command.spawn()?);
+        let greeting = BufReader::new(server.0.stdout.as_mut().unwrap()).lines().take(4);
+        let greeting = greeting.collect::<Result<Vec<_>, _>>()?;
+        let url = greeting[0].split(' ').find(|word| word.starts_with("http://")).unwrap();
+
+        let http = reqwest::Client::builder().no_proxy().build()?;
+        let text = async |path: &str| http.get(format!("{url}/{path}")).send().await?.text().await;
+        for _ in 0..3 {
+            assert!(text("articles/1").await?.contains("Storm nears coast"));
+        }
+        assert_eq!(text("queries").await?, "1");
+        database.run(&greeting[3]);
+        let began = std::time::Instant::now();
+        while !text("articles/1").await?.contains("The wall held") {
+            assert!(began.elapsed().as_secs() < 60, "the page has not changed");
+        }
+    }
+    Ok(())
+}

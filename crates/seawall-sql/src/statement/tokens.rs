@@ -38,7 +38,8 @@ impl<'t> Tokens<'t> {
             }
             outline.temporary.extend(temporary(&words, statement));
             // In SQLite `x IN a` reads the table `a`, and the parser takes it for a column.
-            let hides_table = |two: &[(&Token, String)]| two[0].1 == "in" && *two[1].0 != Token::LParen;
+            let hides_table =
+                |two: &[(&Token, String)]| two[0].1 == "in" && *two[1].0 != Token::LParen;
             if dialect == Dialect::Sqlite && statement.windows(2).any(hides_table) {
                 outline.doubt(Reason::Unparsed);
             }

@@ -241,8 +241,7 @@ async fn plain_keys_are_deleted_from_memcached_and_stay_text(brand: Brand) {
     server.run("INSERT INTO users VALUES ('ann'), (E'x\\r\\ndelete user:bo'), (repeat('y', 300))");
     patiently("it catches up", following.caught_up()).await.unwrap();
     assert_eq!(
-        ["mg user:ann", "mg user:bo"]
-            .map(|get| memcached.command(get).trim().to_owned()),
+        ["mg user:ann", "mg user:bo"].map(|get| memcached.command(get).trim().to_owned()),
         ["EN", "HD"]
     );
 }
