@@ -22,3 +22,17 @@ pub fn table(database: &str, table: &str) -> String {
 pub fn some_rows(table_tag: &str) -> String {
     format!("{table_tag}:!rows")
 }
+
+/// All those of a query that reads `tables`, and names `own`.
+pub fn of_query<'t>(
+    database: &str,
+    tables: impl Iterator<Item = &'t String>,
+    own: &[String],
+) -> Vec<String> {
+    let mut all = Vec::from_iter(own.iter().cloned().chain([whole(database)]));
+    for table in tables {
+        all.push(table.clone());
+        all.extend(own.is_empty().then(|| some_rows(table)));
+    }
+    all
+}

@@ -52,7 +52,13 @@ where
 
     let article =
         async move |State(db): State<Db<DB>>, Path(id): Path<i32>| -> Reply<Json<Arc<Article>>> {
-            db.query_as(by_id).bind(id).fetch_optional().await.map_err(internal)?.map(Json).ok_or(NOT_FOUND)
+            db.query_as(by_id)
+                .bind(id)
+                .fetch_optional()
+                .await
+                .map_err(internal)?
+                .map(Json)
+                .ok_or(NOT_FOUND)
         };
     let queries = async |State(db): State<Db<DB>>| db.stats().loads.to_string();
     let routes =

@@ -85,7 +85,7 @@ impl QueryKey {
 impl Hash for QueryKey {
     #[inline]
     fn hash<H: Hasher>(&self, state: &mut H) {
-        state.write_u64(self.plan.read.as_ref().map_or(0, |read| read.hash));
+        state.write_u64(self.plan.hash);
         self.arguments.hash(state);
     }
 }

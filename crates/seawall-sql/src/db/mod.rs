@@ -120,8 +120,8 @@ impl<DB: Backend> Db<DB> {
     /// # Errors
     /// [`Queued`](seawall::Error::Queued) if the remote tier is out of reach.
     pub async fn invalidate_all(&self) -> Result<(), seawall::Error> {
-        let database = &self.0.database;
-        self.invalidate(vec![tags::schema(database), tags::whole(database)], true).await
+        let (database, is_shared) = (&self.0.database, self.0.wall.remote_status().is_some());
+        self.invalidate(vec![tags::schema(database), tags::whole(database)], is_shared).await
     }
 
     /// The counters of the cache of rows.

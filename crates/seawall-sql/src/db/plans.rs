@@ -19,7 +19,7 @@ use super::{Db, Error};
 use crate::catalog::facts::queries;
 use crate::catalog::{Catalog, Effect};
 use crate::reason::Reason;
-use crate::statement::Outline;
+use crate::statement::{Outline, shape};
 use crate::tags;
 
 const MOST_BYTES: usize = 32 << 20;
@@ -43,8 +43,10 @@ pub struct Plan {
     pub outline: Arc<Outline>,
     /// Of what the rest was worked out from, or 0 if it has not been.
     edition: u64,
-    pub read: Result<Read, Reason>,
-    pub effect: Effect,
+    pub read: Result<Arc<Read>, Reason>,
+    pub effect: Arc<Effect>,
+    /// Of the statement.
+    pub hash: u64,
 }
 
 pub struct Read {
@@ -52,8 +54,20 @@ pub struct Read {
     /// were tagged by an old catalog are not found under a new one.
     pub scope: String,
     pub tables: BTreeSet<String>,
-    /// Of `scope` and the statement.
-    pub hash: u64,
+}
+
+impl Plan {
+    /// For another statement of the same shape.
+    fn with_text(&self, sql: &SqlStr) -> Self {
+        let (outline, read, effect) =
+            (self.outline.clone(), self.read.clone(), self.effect.clone());
+        // A clone shares its text with further clones.
+        Self { sql: sql.clone(), outline, edition: self.edition, read, effect, hash: hash(sql) }
+    }
+}
+
+fn hash(sql: &SqlStr) -> u64 {
+    foldhash::fast::FixedState::default().hash_one(sql)
 }
 
 fn digest(of: impl std::fmt::Debug) -> String {
@@ -63,7 +77,7 @@ fn digest(of: impl std::fmt::Debug) -> String {
 
 impl Plans {
     pub fn new(wall: &Seawall, name: &str, identity: &[String]) -> Result<Self, seawall::Error> {
-        let weight = |_: &Box<str>, plan: &Arc<Plan>| 1000 + 2 * plan.sql.as_str().len();
+        let weight = |_: &_, plan: &Arc<Plan>| 1000 + 2 * plan.sql.as_str().len();
         let known = seawall_local::Cache::weighed(MOST_BYTES, weight).sweeper(Sweeper::manual());
         // Rows that are cached stay within reach while the database is not.
         let catalogs = wall.cache(format!("{name}.catalog")).stale_if_error(LONGEST_OUTAGE);
@@ -93,9 +107,15 @@ impl Plans {
         self.catalogs.peek(&self.identity, |catalog| self.edition(catalog)) == Some(plan.edition)
     }
 
+    /// Under its shape if it can be, and under its text if a hit depends on that.
     fn remember(&self, plan: Plan) -> Arc<Plan> {
         let plan = Arc::new(plan);
-        self.known.insert(plan.sql.as_str().into(), plan.clone());
+        let shape = shape(plan.sql.as_str()).filter(|_| plan.outline.fits_its_shape());
+        match shape.is_none() || plan.read.is_ok() {
+            true => self.known.insert(plan.sql.as_str().into(), plan.clone()),
+            false => _ = self.known.remove(plan.sql.as_str()),
+        }
+        shape.into_iter().for_each(|shape| self.known.insert(shape.into(), plan.clone()));
         plan
     }
 }
@@ -104,15 +124,20 @@ impl<DB: Backend> Db<DB> {
     /// The statement's last plan, which need not be current.
     #[inline]
     pub(super) fn plan(&self, sql: SqlStr) -> Arc<Plan> {
-        self.0.plans.known.get(sql.as_str()).unwrap_or_else(|| self.parse(sql))
+        let known = self.0.plans.known.get(sql.as_str()).filter(|plan| plan.sql == sql);
+        known.unwrap_or_else(|| self.parse(&sql))
     }
 
     #[cold]
-    fn parse(&self, sql: SqlStr) -> Arc<Plan> {
+    fn parse(&self, sql: &SqlStr) -> Arc<Plan> {
+        let plans = &self.0.plans;
+        if let Some(like) = shape(sql.as_str()).and_then(|shape| plans.known.get(&*shape)) {
+            let plan = like.with_text(sql);
+            return if plan.read.is_ok() { plans.remember(plan) } else { Arc::new(plan) };
+        }
         let outline = Arc::new(Outline::of(sql.as_str(), DB::DIALECT));
-        let (read, effect) = (Err(Reason::Unparsed), Effect::default());
-        // A clone shares its text with further clones.
-        self.0.plans.remember(Plan { sql: sql.clone(), outline, edition: 0, read, effect })
+        let (read, effect, hash) = (Err(Reason::Unparsed), Arc::default(), hash(sql));
+        plans.remember(Plan { sql: sql.clone(), outline, edition: 0, read, effect, hash })
     }
 
     pub(super) async fn catalog(&self) -> Result<Arc<Catalog>, Error> {
@@ -134,19 +159,16 @@ impl<DB: Backend> Db<DB> {
         if edition == old.edition {
             return Ok(old.clone());
         }
-        let effect = catalog.effect(&outline);
+        let effect = Arc::new(catalog.effect(&outline));
         let tables = match outline.is_write() {
             true => Err(Reason::Write),
             false => catalog.reads(&outline, &plans.temporary.lock()),
         };
-        let read = tables.map(|tables| {
-            let scope = digest((&plans.identity, &tables));
-            let hash = foldhash::fast::FixedState::default().hash_one((&scope, sql.as_str()));
-            Read { scope, tables, hash }
-        });
+        let read = tables
+            .map(|tables| Arc::new(Read { scope: digest((&plans.identity, &tables)), tables }));
         if let (Err(reason), false) = (&read, outline.is_write()) {
             tracing::debug!(%reason, sql = sql.as_str(), "a statement is not cached");
         }
-        Ok(plans.remember(Plan { sql, outline, edition, read, effect }))
+        Ok(plans.remember(Plan { sql, outline, edition, read, effect, hash: old.hash }))
     }
 }

@@ -12,7 +12,6 @@ use sqlx::{Encode, FromRow, SqlSafeStr, Type};
 
 use super::backend::{Backend, Sql};
 use super::key::{Form, QueryKey, RowType};
-use super::plans::Read;
 use super::rows::Rows;
 use super::run::{Call, Target};
 use super::{Db, Error, origin};
@@ -108,6 +107,7 @@ where
         self.fetch_optional().await?.ok_or_else(|| origin(sqlx::Error::RowNotFound))
     }
 
+    /// `gather` makes the result of the rows that are wanted.
     async fn fetch<R>(
         self,
         first_row: bool,
@@ -122,43 +122,63 @@ where
             let wanted = rows.iter().take(if first_row { 1 } else { usize::MAX });
             wanted.map(decode).collect::<Result<_, _>>().map(gather)
         };
-        let plan = &call.plan;
-        let read =
-            arguments.and_then(|text| Ok((text, plan.read.as_ref().map_err(|reason| *reason)?)));
-        let pool = if let Target::Pool(db) = call.target { Some(db) } else { None };
-        let reason = match (read, pool, &mut call.arguments) {
-            (Ok((mut arguments, read)), Some(db), Ok(bound)) => {
-                if !call.tags.is_empty() {
-                    arguments.push(&call.tags).map_err(seawall::Error::widen)?;
-                }
-                let tags = &call.tags;
-                let (row, form) = (RowType::of::<T>(), Form { first_row, first_column });
-                let key = QueryKey { plan: plan.clone(), row, form, arguments };
-                let load = async {
-                    let pool = db.0.replica.as_ref().map_or(&db.0.pool, |(replica, _)| replica);
-                    let (mut connection, sql) =
-                        (pool.acquire().await?, (plan.sql.clone(), bound.take()));
-                    let rows =
-                        if first_row { first::<DB> } else { DB::fetch_all }(&mut connection, sql);
-                    Ok(convert(rows.await?)?.map_or_else(Loaded::absent, Rows::loaded))
-                };
-                let entry = db.0.rows.entry(&key).tags(|| db.tags_of(read, tags));
-                let Some(rows) = entry.read(|| Box::pin(load)).await?.value else {
-                    return Ok(None);
-                };
-                if let Some(rows) = rows.typed() {
-                    return Ok(Some(rows));
-                }
-                // Another release wrote them, for a type of the same name and fields.
-                let _or_queued = Box::pin(db.0.rows.invalidate(&key)).await;
-                Reason::Unencodable
-            }
-            (read, ..) => read.err().unwrap_or(Reason::Unencodable),
+        let reason = match (call.key::<T>(arguments, Form { first_row, first_column }), call.pool())
+        {
+            (Ok(key), Some(db)) => match call.read_through(db, &key, convert).await? {
+                None => return Ok(None),
+                Some(rows) => match rows.typed() {
+                    Some(rows) => return Ok(Some(rows)),
+                    // Another release wrote them, for a type of the same name and fields.
+                    None => {
+                        let _or_queued = Box::pin(db.0.rows.invalidate(&key)).await;
+                        Reason::Unencodable
+                    }
+                },
+            },
+            (key, _) => key.err().unwrap_or(Reason::Transaction),
         };
         call.target.db().0.uncached.count(reason);
         // A write is not over until all its rows have been read.
         let verb = if first_row && call.only_reads() { first::<DB> } else { DB::fetch_all };
         Ok(convert(Box::pin(call.run(verb)).await?).map_err(origin)?.map(Arc::new))
+    }
+}
+
+impl<DB: Backend> Call<'_, DB> {
+    #[inline]
+    fn key<T: DeserializeOwned + 'static>(
+        &self,
+        arguments: Result<KeyText, Reason>,
+        form: Form,
+    ) -> Result<QueryKey, Reason> {
+        let mut arguments = arguments?;
+        self.plan.read.as_ref().map_err(|reason| *reason)?;
+        if self.arguments.is_err() || !self.tags.is_empty() && arguments.push(&self.tags).is_err() {
+            return Err(Reason::Unencodable);
+        }
+        Ok(QueryKey { plan: self.plan.clone(), row: RowType::of::<T>(), form, arguments })
+    }
+
+    /// Takes the cache's read path. The arguments are used up only if this call loads.
+    #[inline]
+    async fn read_through<R: Serialize + DeserializeOwned + Send + Sync + 'static>(
+        &mut self,
+        db: &Db<DB>,
+        key: &QueryKey,
+        convert: impl FnOnce(Vec<DB::Row>) -> Result<Option<R>, sqlx::Error>,
+    ) -> Result<Option<Arc<Rows>>, Error> {
+        let Self { plan, arguments, tags, .. } = self;
+        let load = async {
+            let pool = db.0.replica.as_ref().map_or(&db.0.pool, |(replica, _)| replica);
+            let mut connection = pool.acquire().await?;
+            let sql = (plan.sql.clone(), arguments.as_mut().ok().and_then(Option::take));
+            let verb = if key.form.first_row { first::<DB> } else { DB::fetch_all };
+            let rows = convert(verb(&mut connection, sql).await?)?;
+            Ok(rows.map_or_else(Loaded::absent, Rows::loaded))
+        };
+        let tables = plan.read.iter().flat_map(|read| &read.tables);
+        let entry = db.0.rows.entry(key).tags(|| tags::of_query(&db.0.database, tables, tags));
+        Ok(entry.read(|| Box::pin(load)).await?.value)
     }
 }
 
@@ -183,17 +203,6 @@ fn add_argument(
         all if all.len() > LONGEST_ARGUMENTS => Err(Reason::Unencodable),
         all if dialect != Dialect::MySql && means_now(&all[start..]) => Err(Reason::Volatile),
         _ => Ok(()),
-    }
-}
-
-impl<DB: Backend> Db<DB> {
-    fn tags_of(&self, read: &Read, own: &[String]) -> Vec<String> {
-        let mut all = Vec::from_iter(read.tables.iter().chain(own).cloned());
-        all.extend(
-            read.tables.iter().filter(|_| own.is_empty()).map(|table| tags::some_rows(table)),
-        );
-        all.push(tags::whole(&self.0.database));
-        all
     }
 }
 

@@ -42,7 +42,13 @@ pub struct Call<'a, DB: Backend> {
     pub tags: Vec<String>,
 }
 
-impl<DB: Backend> Call<'_, DB> {
+impl<'a, DB: Backend> Call<'a, DB> {
+    /// `None` in a transaction.
+    #[inline]
+    pub fn pool(&self) -> Option<&'a Db<DB>> {
+        if let Target::Pool(db) = self.target { Some(db) } else { None }
+    }
+
     #[inline]
     pub fn bind<'t, T: Encode<'t, DB> + Type<DB>>(&mut self, value: T) {
         if let Ok(arguments) = &mut self.arguments
@@ -55,7 +61,7 @@ impl<DB: Backend> Call<'_, DB> {
     /// Brings the plan up to date, unless that could wait for the connection that the call holds.
     #[inline]
     pub async fn replan(&mut self) -> Result<(), Error> {
-        if let Target::Pool(db) = self.target
+        if let Some(db) = self.pool()
             && !self.plan.outline.is_write()
             && !db.0.plans.is_current(&self.plan)
         {
@@ -66,8 +72,7 @@ impl<DB: Backend> Call<'_, DB> {
 
     /// Whether it is sure to change nothing. Call [`replan`](Self::replan) first.
     pub fn only_reads(&self) -> bool {
-        let Self { target, plan, .. } = self;
-        matches!(target, Target::Pool(_)) && !plan.outline.is_write() && plan.effect.is_none()
+        self.pool().is_some() && !self.plan.outline.is_write() && self.plan.effect.is_none()
     }
 
     pub async fn run<R: Send + 'static>(self, verb: Verb<DB, R>) -> Result<R, Error> {

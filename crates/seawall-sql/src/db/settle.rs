@@ -61,7 +61,7 @@ impl<DB: Backend> Db<DB> {
             let unknown = (!is_known).then(|| Effect::unknown(&plan.outline, DB::DIALECT));
             let effect = unknown.as_ref().unwrap_or(&plan.effect);
             if outcome != Outcome::RolledBack || effect.is_immediate {
-                again |= effect.reach == Reach::Schema;
+                again |= effect.reach == Reach::Schema && self.0.wall.remote_status().is_some();
                 self.add_tags(effect, tags, &mut all);
             }
         }

@@ -27,8 +27,8 @@ pub struct Transaction<DB: Backend> {
     db: Db<DB>,
     /// Until the end. sqlx's own transaction would hide it, and it may have to be closed.
     connection: Option<PoolConnection<DB>>,
-    /// By statement, and by whether it named tags.
-    writes: HashMap<(SqlStr, bool), Write>,
+    /// By the address of a statement's outline, and by whether it named tags.
+    writes: HashMap<(usize, bool), Write>,
 }
 
 impl<DB: Backend> Transaction<DB> {
@@ -99,7 +99,7 @@ impl<DB: Backend> Transaction<DB> {
         if !plan.outline.is_write() {
             tags.clear();
         }
-        let entry = self.writes.entry((plan.sql.clone(), tags.is_empty()));
+        let entry = self.writes.entry((Arc::as_ptr(&plan.outline).addr(), tags.is_empty()));
         entry.or_insert(Write { plan, tags: Vec::new() }).tags.extend(tags);
         if closes {
             self.connection().close_on_drop();

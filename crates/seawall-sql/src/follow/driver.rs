@@ -2,25 +2,23 @@
 //!
 //! The saved position never passes a change that is held, or that a server has yet to take.
 
-use std::collections::HashMap;
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use parking_lot::Mutex;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::mpsc;
 use tokio::task::unconstrained;
 use tokio::time::{Instant, sleep_until};
 
 use super::apply::Applier;
 use super::changes::Changes;
 use super::error::database;
-use super::following::{Board, Order};
+use super::following::Order;
 use super::held::{Batch, Held};
-use super::lag::Lag;
 use super::log::{Followed, Log, Opened, Past, Setup};
-use super::saved::{self, Position, Saved};
+use super::progress::Progress;
+use super::saved::{self, Saved};
 use super::{FollowError, Following, State};
 
 /// A batch ends at so many keys or events, even in the middle of a transaction.
@@ -34,15 +32,15 @@ const SAVES: Duration = Duration::from_secs(1);
 const RECONNECTS: Duration = Duration::from_millis(500);
 /// A log that has more and sends nothing for this long has hung.
 const SILENCE: Duration = Duration::from_secs(90);
-/// One warning is not repeated within this time.
-const QUIET: Duration = Duration::from_secs(10);
+/// How long a standby goes without a sign of the other follower before it says so.
+const UNSEEN: Duration = Duration::from_secs(10);
 
 struct Driver<L: Log> {
     setup: Arc<Setup>,
     name: String,
     applier: Applier,
     held: Held<L>,
-    lag: Lag<L::Position>,
+    progress: Progress<L::Position>,
     /// Up to where the log has been applied at least once.
     read: Option<Saved<L::Position>>,
     batches: u64,
@@ -51,36 +49,30 @@ struct Driver<L: Log> {
     lost: Option<String>,
     was_current: bool,
     next_survey: Instant,
-    /// Those who wait for it to catch up, each with the log's end once that is known.
-    waiters: Vec<(Option<L::Position>, oneshot::Sender<()>)>,
     orders: mpsc::Receiver<Order>,
-    board: Arc<Mutex<Board>>,
-    warned: HashMap<String, Instant>,
 }
 
 pub async fn start<L: Log>(setup: Setup) -> Followed<Following> {
-    let (setup, board, (orders, ordered)) = (Arc::new(setup), Arc::default(), mpsc::channel(64));
+    let (setup, (orders, ordered)) = (Arc::new(setup), mpsc::channel(64));
     let mut driver = Driver::<L> {
-        name: saved::name(&setup.database, &setup.actions, setup.slot.as_deref()),
+        name: saved::name(&setup),
         applier: Applier::new(setup.clone())?,
         held: Held::new(setup.replica_lag),
-        lag: Lag::new(),
+        progress: Progress::new(&setup.database),
         read: None,
         batches: 0,
         saved: None,
         lost: None,
         was_current: false,
         next_survey: Instant::now(),
-        waiters: Vec::new(),
         orders: ordered,
-        board: Arc::clone(&board),
-        warned: HashMap::new(),
         setup,
     };
     let first = match driver.open(true).await {
         lost @ Err(FollowError::Lost(_)) => lost,
         opened => Ok(opened?),
     };
+    let board = driver.progress.board.clone();
     Ok(Following { board, orders, task: tokio::spawn(driver.run(first)) })
 }
 
@@ -91,7 +83,7 @@ impl<L: Log> Driver<L> {
                 Ok(Some(mut log)) => match self.follow(&mut log).await {
                     Ok(()) => return,
                     Err(fault) => {
-                        self.was_current = self.lag.is_current();
+                        self.was_current = self.progress.lag.is_current();
                         Some(fault)
                     }
                 },
@@ -107,17 +99,12 @@ impl<L: Log> Driver<L> {
     }
 
     fn note_fault(&mut self, fault: FollowError) {
-        self.warn(format!("{fault}; trying again"));
         self.read = self.settled();
         self.held.rewind(&self.read);
-        self.lag.forget();
-        self.waiters.iter_mut().for_each(|(end, _)| *end = None);
         if let FollowError::Lost(cause) = &fault {
             self.lost = Some(cause.clone());
         }
-        let mut board = self.board.lock();
-        (board.status.state, board.status.fault) = (State::Reconnecting, Some(fault));
-        board.behind_since.get_or_insert(self.lag.last_reached());
+        self.progress.fail(fault);
     }
 
     /// Returns `None` if another follower has the log.
@@ -132,7 +119,7 @@ impl<L: Log> Driver<L> {
         let saved = match (&self.lost, &self.read, stored.clone()) {
             (Some(cause), ..) => Err(cause.clone()),
             // Another follower may have got further.
-            (_, Some(own), Ok(stored)) if !own.position.covers(&stored.position) => Ok(stored),
+            (_, Some(own), Ok(stored)) if stored.is_past(own) => Ok(stored),
             (_, Some(own), _) => Ok(own.clone()),
             (_, None, stored) => stored,
         };
@@ -146,7 +133,7 @@ impl<L: Log> Driver<L> {
                 (self.lost, self.was_current, self.next_survey) = (None, false, asked);
                 self.flush(&mut log, changes).await?;
                 tracing::info!(database = self.setup.database, position = %log.place().position, "following");
-                self.show(State::Following);
+                self.progress.show(State::Following);
                 Ok(Some(log))
             }
             Opened::Taken(end) => {
@@ -157,29 +144,22 @@ impl<L: Log> Driver<L> {
         }
     }
 
-    fn show(&self, state: State) {
-        let status = &mut self.board.lock().status;
-        (status.state, status.fault) = (state, None);
-    }
-
     /// Goes by what the follower that has the log has saved.
     fn stand_by(&mut self, stored: Option<Saved<L::Position>>, end: L::Position, asked: Instant) {
-        if self.board.lock().status.state != State::Standby {
+        let progress = &mut self.progress;
+        if progress.show(State::Standby) {
             tracing::info!("another follower has the slot; standing by");
         }
-        self.show(State::Standby);
-        self.note_end(end, asked);
-        match &stored {
-            Some(stored) => self.reach(&stored.position),
-            None if self.lag.last_reached().elapsed() > QUIET => self.warn(
-                "whoever has the slot saves no position for these rules in this remote tier, so \
-                 they are not being applied; unless it is on its way out, set another `slot`"
-                    .into(),
-            ),
-            None => {}
+        progress.note_end(end, asked);
+        if let Some(Saved { position, .. }) = &stored {
+            progress.lag.reach(position);
+            progress.settle(position);
+        } else if progress.lag.last_reached().elapsed() > UNSEEN {
+            let warning = "whoever has the slot saves no position for this URL and these rules in this \
+                remote tier; unless it is on its way out, set another `slot`";
+            progress.warn(warning.into());
         }
-        stored.inspect(|stored| self.lag.reach(&stored.position));
-        self.board.lock().behind_since = self.lag.behind_since(None);
+        progress.show_lag(None);
     }
 
     /// Waits before the next connection, and meanwhile does what needs no database.
@@ -198,8 +178,7 @@ impl<L: Log> Driver<L> {
 
     fn obey(&mut self, order: Option<Order>) -> ControlFlow<()> {
         let Some(Order::CatchUp(waiter)) = order else { return Break(()) };
-        self.waiters.retain(|(_, waiter)| !waiter.is_closed());
-        self.waiters.push((None, waiter));
+        self.progress.add_waiter(waiter);
         self.next_survey = Instant::now();
         Continue(())
     }
@@ -231,7 +210,7 @@ impl<L: Log> Driver<L> {
                         } else if heard.elapsed() > SILENCE {
                             return Err(database(format_args!("its log has been silent for {SILENCE:?}")));
                         }
-                        chores = Instant::now() + if self.waiters.is_empty() { CHORES } else { HURRIED_CHORES };
+                        chores = Instant::now() + if self.progress.is_awaited() { HURRIED_CHORES } else { CHORES };
                     }
                 }
                 event = log.next(), if !self.held.is_full() => {
@@ -247,7 +226,7 @@ impl<L: Log> Driver<L> {
     /// are visible, as nearly always, once is enough.
     async fn flush(&mut self, log: &mut L, mut changes: Changes) -> Followed<()> {
         let mut commits = log.commits();
-        self.board.lock().status.rows += changes.rows;
+        self.progress.count_rows(changes.rows);
         if !changes.is_empty() {
             if log.unseen(&mut commits) > 0 {
                 log.look().await?;
@@ -258,9 +237,7 @@ impl<L: Log> Driver<L> {
             }
             let unfit = self.applier.apply(&changes).await;
             for cause in std::mem::take(&mut changes.causes).into_iter().chain(unfit) {
-                self.warn(format!("invalidated broadly: {cause}"));
-                let status = &mut self.board.lock().status;
-                (status.broad, status.last_broad) = (status.broad + 1, Some(cause));
+                self.progress.count_broad(cause);
             }
             self.batches += 1;
             self.held.add(
@@ -296,29 +273,15 @@ impl<L: Log> Driver<L> {
             let mut changes = Changes::default();
             let end = log.survey(&mut changes).await?;
             self.next_survey = Instant::now() + SURVEYS.max(asked.elapsed() * 10);
-            self.note_end(end, asked);
+            self.progress.note_end(end, asked);
             self.flush(log, changes).await?;
         }
         self.save(Some(log)).await;
         if self.applier.is_done() {
-            self.lag.reach(&log.place().position);
-            self.settled().inspect(|settled| self.reach(&settled.position));
+            self.progress.lag.reach(&log.place().position);
+            self.settled().inspect(|settled| self.progress.settle(&settled.position));
         }
-        let behind_since = self.lag.behind_since(log.committed());
-        self.board.lock().behind_since = behind_since;
-        Ok(behind_since.is_some() && self.applier.is_done())
-    }
-
-    fn note_end(&mut self, end: L::Position, asked: Instant) {
-        self.waiters.iter_mut().for_each(|(own, _)| _ = own.get_or_insert_with(|| end.clone()));
-        self.lag.note_end(end, asked);
-    }
-
-    fn reach(&mut self, position: &L::Position) {
-        self.board.lock().status.position = Some(position.to_string());
-        let is_reached =
-            |(end, _): &mut (Option<_>, _)| end.as_ref().is_some_and(|end| position.covers(end));
-        self.waiters.extract_if(.., is_reached).for_each(|(_, waiter)| _ = waiter.send(()));
+        Ok(self.progress.show_lag(log.committed()) && self.applier.is_done())
     }
 
     /// Up to where nothing needs to be applied again.
@@ -335,14 +298,6 @@ impl<L: Log> Driver<L> {
         {
             log.into_iter().for_each(|log| log.confirm(&place.position));
             self.saved = Some((place, Instant::now()));
-        }
-    }
-
-    fn warn(&mut self, warning: String) {
-        self.warned.retain(|_, at| at.elapsed() < QUIET);
-        if self.warned.len() < 100 && !self.warned.contains_key(&warning) {
-            tracing::warn!(database = self.setup.database, "{warning}");
-            self.warned.insert(warning, Instant::now());
         }
     }
 }

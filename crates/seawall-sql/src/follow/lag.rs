@@ -35,7 +35,6 @@ impl<P: Position> Lag<P> {
         }
     }
 
-    /// Another server's positions may not compare with these.
     pub fn forget(&mut self) {
         self.ends.clear();
     }

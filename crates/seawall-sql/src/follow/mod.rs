@@ -21,6 +21,7 @@ mod log;
 mod mysql;
 #[cfg(feature = "postgres")]
 mod postgres;
+mod progress;
 mod rule;
 mod saved;
 mod template;

@@ -7,7 +7,7 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use super::rule::Action;
+use super::log::Setup;
 
 /// A place in one kind of log.
 pub trait Position: Clone + PartialEq + Display + FromStr + Send + Sync + 'static {
@@ -33,6 +33,10 @@ struct Stored {
 }
 
 impl<P: Position> Saved<P> {
+    pub fn is_past(&self, other: &Self) -> bool {
+        self.server == other.server && !other.position.covers(&self.position)
+    }
+
     pub fn to_text(&self) -> String {
         let Self { server, position, schema } = self.clone();
         let saved = Saved { server, position: position.to_string(), schema };
@@ -47,12 +51,14 @@ impl<P: Position> Saved<P> {
 }
 
 /// What a position is kept under. With other rules nothing has been applied, so they get another.
-pub fn name(database: &str, actions: &[Action], slot: Option<&str>) -> String {
+pub fn name(Setup { url, database, actions, slot, .. }: &Setup) -> String {
     let mut signatures =
         Vec::from_iter(actions.iter().map(|action| action.signature().to_string()));
     signatures.sort_unstable();
     signatures.dedup();
-    signatures.extend(slot.map(String::from));
+    signatures.extend(slot.clone());
     let digest = Sha256::digest(signatures.join("\n"));
-    format!("{database}:{:016x}", digest.first_chunk().copied().map_or(0, u64::from_be_bytes))
+    let digest = digest.first_chunk().copied().map_or(0, u64::from_be_bytes);
+    let port = url.port().map(|port| format!(":{port}")).unwrap_or_default();
+    format!("{}{port}/{database}:{digest:016x}", url.host_str().unwrap_or_default())
 }

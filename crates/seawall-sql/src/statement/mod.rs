@@ -1,5 +1,6 @@
 //! What a statement's text says, before any catalog is asked.
 
+mod shape;
 #[cfg(test)]
 mod tests;
 mod tokens;
@@ -12,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::Tokenizer;
 
+pub use self::shape::shape;
 use self::tokens::Tokens;
 use self::words::{Words, leading};
 use crate::dialect::Dialect;

@@ -149,8 +149,7 @@ async fn every_supported_mysql_type_gives_the_applications_key(brand: Brand) {
                     site.server
                         .run("SELECT c17 FROM things ORDER BY id")
                         .lines()
-                        .map(Uuid::parse_str)
-                        .flatten(),
+                        .flat_map(Uuid::parse_str),
                 );
                 check(&site, &following, nth, keys).await;
             }

@@ -48,7 +48,8 @@ async fn restart(
 async fn a_follower_goes_on_from_its_position_unless_that_is_lost(brand: Brand) {
     let site = Site::start(brand).await;
     let following = site.follow([Site::rule()]).await;
-    let saved: Vec<u8> = site.redis.query(&["GET", "seawall:!follow:news:a40da1b00ede2a16"]);
+    let key = format!("seawall:!follow:{}/news:a40da1b00ede2a16", site.server.address());
+    let saved: Vec<u8> = site.redis.query(&["GET", &key]);
     let start = String::from_utf8_lossy(&saved[8..]).into_owned();
     assert!(start.starts_with(r#"{"format":1,"server":""#), "{start}");
 

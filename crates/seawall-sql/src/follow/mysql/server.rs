@@ -100,7 +100,8 @@ impl Server {
         };
         let connection = promptly(connect).await?;
         let mut server = Self { connection, is_mariadb: false, id: String::new() };
-        let [version, id] = server.row("SELECT VERSION(), @@server_id").await?;
+        let [version, id] =
+            server.row("SELECT VERSION(), CONCAT_WS('/', @@server_id, @@hostname, @@port)").await?;
         (server.is_mariadb, server.id) = (version.contains("MariaDB"), id);
         Ok(server)
     }
@@ -159,7 +160,7 @@ impl Server {
         // A server drops the older of two readers with one id.
         let mut request = BinlogStreamRequest::new(fastrand::u32(1 << 31..));
         let mut settings =
-            String::from("SET @master_heartbeat_period = 1000000000, net_write_timeout = 3600");
+            String::from("SET @master_heartbeat_period = 250000000, net_write_timeout = 3600");
         if self.is_mariadb {
             settings +=
                 &format!(", @mariadb_slave_capability = 4, @slave_connect_state = '{position}'");

@@ -56,7 +56,10 @@ pub fn take(
     let cascades_here = || schema.catalog.databases().any(is_near);
     match class {
         Class::Definition if is_near(&database) => {
-            let actions = schema.actions(|(_, table)| words.has(table));
+            // Text in another character set has lost its letters beyond ASCII.
+            let is_garbled = sql.contains(char::REPLACEMENT_CHARACTER);
+            let actions =
+                schema.actions(|(_, table)| words.has(table) || is_garbled && !table.is_ascii());
             changes.whole(&database, actions, format!("the log has a {verb} statement"));
         }
         Class::Write if is_near(&database) || cascades_here() => {

@@ -104,65 +104,65 @@ impl Table {
         let present = [event.columns_before_image(), event.columns_after_image()];
         let [before, after] =
             present.map(|bits| bits.map(|bits| Vec::from_iter(bits.iter().by_vals())));
-        let cascades = |cascade| Cascade::watch(cascade, before.is_some(), after.is_some());
-        if !self.watch.needs_rows()
-            && self.cascades.iter().all(|cascade| cascades(cascade).is_none())
-        {
+        let may_act =
+            |cascade: &Cascade| cascade.watch(before.is_some(), after.is_some()).is_some();
+        if !self.watch.needs_rows() && !self.cascades.iter().any(may_act) {
             changes.rows += 1;
-        } else if self
-            .rows(event.rows_data(), [before.as_deref(), after.as_deref()], actions, changes)
+            return;
+        }
+        let present = [before.as_deref(), after.as_deref()];
+        if self
+            .each_row(event.rows_data(), present, |old, new| self.row(old, new, actions, changes))
             .is_none()
         {
             self.lose(changes, "the log has rows that cannot be read");
         }
     }
 
-    /// `present` has the columns of the old and of the new image, where there is one.
-    fn rows(
+    /// `present` has the columns of the old and of the new image. One that a row lacks is empty.
+    fn each_row(
         &self,
         mut data: &[u8],
         present: [Option<&[bool]>; 2],
-        actions: &[Action],
-        changes: &mut Changes,
+        mut take: impl FnMut(&[Slot<'_>], &[Slot<'_>]),
     ) -> Option<()> {
-        let fits =
-            |layouts: &&Vec<_>| present.iter().flatten().all(|bits| bits.len() == layouts.len());
-        let layouts = self.layouts.as_ref().filter(fits)?;
-        let mut images = [Vec::new(), Vec::new()];
-        while !data.is_empty() {
-            let left = data.len();
+        let (layouts, mut images) = (self.layouts.as_ref()?, [Vec::new(), Vec::new()]);
+        present.iter().flatten().all(|bits| bits.len() == layouts.len()).then_some(())?;
+        while let left @ 1.. = data.len() {
             for (slots, present) in images.iter_mut().zip(present) {
-                present
-                    .map_or(Some(()), |present| image::read(&mut data, layouts, present, slots))?;
+                if let Some(present) = present {
+                    image::read(&mut data, layouts, present, slots)?;
+                }
             }
             (data.len() < left).then_some(())?;
             let [old, new] = &mut images;
             // What an update leaves out of the new image has not changed.
-            for (old, new) in
-                old.iter().zip(new.iter_mut()).filter(|(_, new)| **new == Slot::LeftOut)
-            {
-                *new = *old;
-            }
-            let (old, new) = (&*old, &*new);
-            let cascades = self.cascades.iter().filter_map(|cascade| {
-                let differs =
-                    |columns: &Vec<usize>| columns.iter().any(|at| old.get(*at) != new.get(*at));
-                let watch = cascade.watch(!old.is_empty(), !new.is_empty())?;
-                cascade.columns.as_ref().is_none_or(differs).then_some(watch)
-            });
-            for watch in cascades.chain([&self.watch]) {
-                if !std::ptr::eq(watch, &self.watch) {
-                    watch.touch(changes);
-                }
-                for slots in [old, new].into_iter().filter(|slots| !slots.is_empty()) {
-                    watch.row(actions, changes, |Column { at, kind }| {
-                        image::cell(slots[at], kind, &self.labels[at])
-                    });
+            for (old, new) in old.iter().zip(new.iter_mut()) {
+                if *new == Slot::LeftOut {
+                    *new = *old;
                 }
             }
-            changes.rows += 1;
+            take(old, new);
         }
         Some(())
+    }
+
+    fn row(&self, old: &[Slot<'_>], new: &[Slot<'_>], actions: &[Action], changes: &mut Changes) {
+        let take = |watch: &Watch, changes: &mut Changes| {
+            for slots in [old, new].into_iter().filter(|slots| !slots.is_empty()) {
+                let cell = |Column { at, kind }| image::cell(slots[at], kind, &self.labels[at]);
+                watch.row(actions, changes, cell);
+            }
+        };
+        changes.rows += 1;
+        take(&self.watch, changes);
+        let differs = |columns: &Vec<usize>| columns.iter().any(|at| old.get(*at) != new.get(*at));
+        for cascade in self.cascades.iter().filter(|one| one.columns.as_ref().is_none_or(differs)) {
+            if let Some(watch) = cascade.watch(!old.is_empty(), !new.is_empty()) {
+                watch.touch(changes);
+                take(watch, changes);
+            }
+        }
     }
 }
 
