@@ -28,7 +28,7 @@ pub enum Reason {
     Transaction,
     /// It also writes.
     Write,
-    /// Its arguments are over 64 KiB or cannot be serialised, or cached rows did not decode.
+    /// Its arguments are over 64 KiB, or cached rows did not decode.
     Unencodable,
 }
 

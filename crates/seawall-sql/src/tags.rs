@@ -3,6 +3,8 @@
 //! They name a database but not its server, so they hold across a failover. Two databases of one
 //! name only invalidate more than they must.
 
+use std::collections::BTreeSet;
+
 /// On every query of the database.
 pub fn whole(database: &str) -> String {
     format!("sql:{}", database.to_lowercase())
@@ -24,11 +26,7 @@ pub fn some_rows(table_tag: &str) -> String {
 }
 
 /// All those of a query that reads `tables`, and names `own`.
-pub fn of_query<'t>(
-    database: &str,
-    tables: impl Iterator<Item = &'t String>,
-    own: &[String],
-) -> Vec<String> {
+pub fn of_query(database: &str, tables: &BTreeSet<String>, own: &[String]) -> Vec<String> {
     let mut all = Vec::from_iter(own.iter().cloned().chain([whole(database)]));
     for table in tables {
         all.push(table.clone());

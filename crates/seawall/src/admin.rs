@@ -2,12 +2,11 @@
 
 use std::fmt;
 
-use seawall_remote::{Fault, Key as RemoteKey};
+use seawall_remote::Fault;
 use serde::Serialize;
 
 use crate::error::Error;
 use crate::remote::Untyped;
-use crate::remote::format::key_text;
 use crate::wall::Seawall;
 
 /// Reaches an instance's caches by name, and its servers' other keys; see [`Seawall::admin`].
@@ -19,28 +18,6 @@ pub struct NamedCache {
     wall: Seawall,
     name: String,
     remote: Option<Untyped>,
-}
-
-/// A key's value as Seawall writes it in remote keys. Values that differ never give the same text.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct KeyText(RemoteKey);
-
-impl KeyText {
-    /// Appends `part`, and a colon.
-    ///
-    /// # Errors
-    /// [`Error::Invalid`] if its `Serialize` fails.
-    #[inline]
-    pub fn push<T: Serialize + ?Sized>(&mut self, part: &T) -> Result<(), Error> {
-        key_text::write(part, &mut self.0).map_err(key_text::Unfit::error)?;
-        self.0.push(b":");
-        Ok(())
-    }
-
-    /// The text so far.
-    pub fn as_str(&self) -> &str {
-        str::from_utf8(&self.0).expect("only whole characters and ASCII are written")
-    }
 }
 
 impl Admin {

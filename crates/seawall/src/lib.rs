@@ -61,7 +61,7 @@ mod wall;
 mod wall_builder;
 mod write;
 
-pub use admin::{Admin, KeyText, NamedCache};
+pub use admin::{Admin, NamedCache};
 pub use answer::{Answer, Loaded, Source};
 pub use builder::{AllTiers, CacheBuilder, LocalOnly, OwnCodec};
 pub use cache::{Cache, Key, Value};

@@ -16,6 +16,7 @@ use crate::cache::{Key, Value};
 use crate::config::File;
 use crate::engine::Engine;
 use crate::error::{Error, refuse};
+use crate::load::Load;
 use crate::loading::Loading;
 use crate::origin::{Guard, Limits, OriginBuilder};
 use crate::readiness::Readiness;
@@ -167,6 +168,11 @@ impl Seawall {
             |cause: String| Error::Unavailable(format!("the tag's bytes were not purged: {cause}"));
         invalidated.map_err(|queued| unpurged(queued.to_string()))?;
         remote.purge(tag).await.map_err(|fault| unpurged(fault.to_string()))
+    }
+
+    /// Whether this is called from a loader, whose entry inherits the tags of whatever it reads.
+    pub fn is_loading(&self) -> bool {
+        Load::current().is_some()
     }
 
     /// For programs that invalidate caches whose types they do not know.

@@ -9,7 +9,7 @@
 //! | `trigger` | schema, table, and a body, which is empty if it cannot be read |
 //! | `key` | parent's schema and name, child's, the key's name, child's column, parent's, `ON DELETE`, `ON UPDATE` |
 //! | `inherits` | child's schema and name, parent's |
-//! | `routine` | name, body |
+//! | `routine` | name, body, and `s` if it is stable |
 //! | `immutable` | a function's name |
 
 use crate::dialect::Dialect;
@@ -72,7 +72,7 @@ const MYSQL: [&str; 8] = [
     WHERE table_schema = DATABASE() AND generation_expression <> ''",
     "SELECT 'trigger', event_object_schema, event_object_table, action_statement
     FROM information_schema.triggers WHERE event_object_schema = DATABASE()",
-    "SELECT 'routine', routine_name, routine_definition
+    "SELECT 'routine', routine_name, routine_definition, ''
     FROM information_schema.routines WHERE routine_schema = DATABASE()",
     "SELECT 'key', r.unique_constraint_schema, r.referenced_table_name, r.constraint_schema,
         r.table_name, r.constraint_name, k.column_name, k.referenced_column_name,
@@ -96,7 +96,7 @@ macro_rules! with_relations {
             "WITH rel AS (SELECT c.oid, nspname::text AS schema, relname::text AS name, relkind,
                 relpersistence, relrowsecurity
             FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
-            WHERE c.oid >= 16384 AND relpersistence <> 't' AND relkind IN ('r', 'p', 'v', 'f')) ",
+            WHERE c.oid >= 16384 AND relpersistence <> 't' AND relkind NOT IN ('i', 'I', 'c', 't')) ",
             $query
         )
     };
@@ -106,7 +106,8 @@ const POSTGRES: [&str; 9] = [
     "SELECT 'path', unnest(current_schemas(false))::text",
     with_relations!(
         "SELECT 'table', schema, name, CASE WHEN relkind = 'f' THEN 'foreign'
-            WHEN relrowsecurity THEN 'secured' WHEN relpersistence = 'u' THEN 'unlogged' ELSE '' END
+            WHEN relrowsecurity THEN 'secured'
+            WHEN relpersistence = 'u' OR relkind IN ('m', 'S') THEN 'unlogged' ELSE '' END
         FROM rel WHERE relkind <> 'v'"
     ),
     with_relations!(
@@ -120,7 +121,8 @@ const POSTGRES: [&str; 9] = [
     // Rules, and defaults that call the user's functions, act as triggers.
     with_relations!(
         "SELECT 'trigger', schema, name, proname::text FROM rel
-        JOIN pg_trigger ON tgrelid = rel.oid JOIN pg_proc p ON p.oid = tgfoid WHERE NOT tgisinternal
+        JOIN pg_trigger ON tgrelid = rel.oid JOIN pg_proc p ON p.oid = tgfoid
+        WHERE NOT tgisinternal OR tgparentid <> 0 AND p.oid >= 16384
         UNION SELECT 'trigger', schema, name, substr(pg_get_ruledef(r.oid), length('CREATE '))
         FROM rel JOIN pg_rewrite r ON ev_class = rel.oid WHERE ev_type <> '1'
         UNION SELECT 'trigger', schema, name, proname::text FROM rel
@@ -143,12 +145,12 @@ const POSTGRES: [&str; 9] = [
     ),
     // A body of `-` names nothing. The extensions that are listed write to no table.
     "SELECT 'routine', proname::text, CASE
-        WHEN provolatile = 's' AND prorettype <> 'trigger'::regtype THEN '-'
         WHEN lanname IN ('sql', 'plpgsql')
             THEN coalesce(nullif(prosrc, ''), substr(pg_get_functiondef(p.oid), length('CREATE ')))
-        WHEN probin ~ '/(uuid-ossp|pgcrypto|moddatetime|pg_trgm)$' THEN '-' ELSE '' END
+        WHEN provolatile = 's' OR probin ~ '/(uuid-ossp|pgcrypto|moddatetime|pg_trgm)$' THEN '-'
+        ELSE '' END, provolatile::text
     FROM pg_proc p JOIN pg_language l ON l.oid = prolang
-    WHERE p.oid >= 16384 AND provolatile <> 'i'",
+    WHERE p.oid >= 16384 AND provolatile <> 'i' AND probin IS DISTINCT FROM '$libdir/unaccent'",
     "SELECT 'immutable', proname::text FROM pg_proc GROUP BY proname
     HAVING bool_and(provolatile = 'i')",
 ];

@@ -20,7 +20,7 @@ const MYSQL: &str = "adddate addtime any_value ascii bin bin_to_uuid bit_and bit
     json_overlaps json_quote json_remove json_replace json_search json_set json_type json_unquote \
     json_valid last_day lcase least left locate lpad makedate maketime md5 microsecond mid minute \
     month monthname oct ord quarter quote regexp_instr regexp_like regexp_replace regexp_substr \
-    repeat reverse right rpad sec_to_time second sha sha1 sha2 soundex space st_asbinary \
+    repeat reverse right rollup rpad sec_to_time second sha sha1 sha2 soundex space st_asbinary \
     st_asgeojson st_astext st_contains st_distance st_distance_sphere st_geomfromtext st_within \
     st_x st_y point std stddev stddev_pop stddev_samp str_to_date strcmp subdate substring_index \
     subtime time time_format time_to_sec timediff timestamp timestampadd timestampdiff to_base64 \
@@ -35,7 +35,8 @@ const POSTGRES: &str = "age all any array array_to_json array_to_string convert_
     jsonb_build_object jsonb_object_agg jsonb_populate_record jsonb_populate_recordset \
     jsonb_to_record jsonb_to_recordset least make_timestamptz phraseto_tsquery plainto_tsquery \
     quote_literal quote_nullable rollup row_to_json some text timezone to_char to_date to_json \
-    to_jsonb to_number to_timestamp to_tsquery to_tsvector ts_headline websearch_to_tsquery";
+    to_jsonb to_number to_timestamp to_tsquery to_tsvector ts_headline unaccent \
+    websearch_to_tsquery";
 
 const SQLITE: &str = "char date datetime glob group_concat hex if ifnull iif instr json \
     json_array_length json_each json_extract json_group_array json_group_object json_insert \

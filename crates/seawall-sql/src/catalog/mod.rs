@@ -16,8 +16,7 @@ use self::grants::Grants;
 pub use self::writes::Effect;
 use crate::dialect::Dialect;
 use crate::reason::Reason;
-use crate::statement::words::Words;
-use crate::statement::{Name, Outline};
+use crate::statement::{Body, Name, Outline};
 use crate::tags;
 
 /// A relation's schema and name, in lower case.
@@ -25,9 +24,9 @@ pub type Id = (String, String);
 
 #[derive(Serialize, Deserialize)]
 pub struct Catalog {
-    /// The same for the same facts, and never 0.
+    /// The same for the same facts.
     pub edition: u64,
-    dialect: Dialect,
+    pub dialect: Dialect,
     database: String,
     /// The schemas where a name without one is looked for.
     path: Vec<String>,
@@ -38,9 +37,6 @@ pub struct Catalog {
     /// Whether triggers may be hidden from this user.
     pub is_blind: bool,
 }
-
-/// `None` if it cannot be read.
-type Body = Option<Words>;
 
 #[derive(Default, Serialize, Deserialize)]
 struct Relation {
@@ -102,7 +98,7 @@ impl Catalog {
         let grants = Grants::among(&facts, database);
         let lacks = |privilege| dialect == Dialect::MySql && !grants.has(privilege);
         let mut catalog = Self {
-            edition: digest.first_chunk().copied().map_or(0, u64::from_le_bytes) | 1,
+            edition: digest.first_chunk().copied().map_or(0, u64::from_le_bytes),
             dialect,
             database: database.into(),
             path: Vec::new(),
@@ -120,7 +116,6 @@ impl Catalog {
     /// facts.rs says what each kind holds.
     fn learn(&mut self, fact: &[&str], hides_routines: bool) {
         let dialect = self.dialect;
-        let body = |text: &str| (!text.is_empty()).then(|| Words::of(text));
         match *fact {
             ["path", schema] => self.path.push(schema.to_lowercase()),
             ["table", schema, name, kind] => {
@@ -148,7 +143,8 @@ impl Catalog {
             }
             ["trigger", schema, name, text] => {
                 // It could call a routine that is not listed.
-                self.relation(schema, name).triggers.push(body(text).filter(|_| !hides_routines));
+                let body = Body::of(if hides_routines { "" } else { text }, dialect);
+                self.relation(schema, name).triggers.push(body);
             }
             ["key", schema, parent, child_schema, child, name, from, to, on_delete, on_update] => {
                 self.relation(child_schema, child);
@@ -162,8 +158,9 @@ impl Catalog {
                 self.relation(schema, child).parents.push(id(parent_schema, parent));
                 self.relation(parent_schema, parent).children.push(id(schema, child));
             }
-            ["routine", name, text] => {
-                self.routines.entry(name.to_lowercase()).or_default().push(body(text));
+            ["routine", name, text, volatility] => {
+                let body = Body { is_read_only: volatility == "s", ..Body::of(text, dialect) };
+                self.routines.entry(name.to_lowercase()).or_default().push(body);
             }
             ["immutable", name] => _ = self.immutable.insert(name.to_lowercase()),
             _ => {}

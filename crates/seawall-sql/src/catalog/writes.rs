@@ -2,10 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use super::{Action, Body, Catalog, ForeignKey, Id};
+use super::{Action, Catalog, ForeignKey, Id};
 use crate::dialect::Dialect;
-use crate::statement::words::Words;
-use crate::statement::{Change, Name, Outline, Reach};
+use crate::statement::{Body, Change, Name, Outline, Reach};
 
 const WRITING: [&str; 7] = ["insert", "update", "delete", "replace", "merge", "truncate", "copy"];
 /// What makes a body do more than its words show.
@@ -22,6 +21,8 @@ pub struct Effect {
     pub elsewhere: BTreeSet<String>,
     /// Whether a rollback can leave some of it in place.
     pub is_immediate: bool,
+    /// Whether a routine that it reaches changes the connection's settings.
+    pub leaves_state: bool,
 }
 
 impl Effect {
@@ -69,13 +70,13 @@ struct Spread<'c> {
 }
 
 impl Catalog {
-    pub fn effect(&self, outline: &Outline) -> Effect {
+    pub fn effect(&self, outline: &Outline, temporary: &BTreeSet<String>) -> Effect {
         let mut spread = Spread::new(self, true);
         spread.steps.push(Step::Query(outline));
         let mut reach = outline.reach;
         for (name, change) in &outline.writes {
             let found = self.find(name);
-            if found.is_empty() {
+            if found.is_empty() && !temporary.contains(&name.name) {
                 // It may be newer than the catalog.
                 reach = Reach::Schema;
             }
@@ -94,6 +95,17 @@ impl Catalog {
         effect.is_immediate |= effect.reach > Reach::Nothing;
         effect.is_immediate &= self.dialect == Dialect::MySql;
         effect
+    }
+
+    /// Whether a trigger, or the function that it runs, can set `column`.
+    fn mentions(&self, trigger: &Body, column: &str) -> bool {
+        let is_run =
+            |(name, _): &(&String, _)| trigger.words.as_ref().is_some_and(|words| words.has(name));
+        let mut bodies =
+            self.routines.iter().filter(is_run).flat_map(|(_, bodies)| bodies).chain([trigger]);
+        bodies.any(|body| {
+            body.words.as_ref().is_none_or(|words| words.has(column) || words.has("execute"))
+        })
     }
 
     /// The tables that foreign keys change after `change` to `table`.
@@ -118,8 +130,7 @@ impl<'c> Spread<'c> {
                     self.write(id, &change);
                 }
                 Step::Write(..) => {}
-                Step::Run(Some(words)) => self.body(words),
-                Step::Run(None) => self.anything(),
+                Step::Run(body) => self.body(body),
                 Step::Query(query) => self.query(query),
             }
         }
@@ -157,14 +168,17 @@ impl<'c> Spread<'c> {
         // A partition has its parent's foreign keys.
         let above = catalog.closure(id, |table| &table.parents).into_iter();
         for (child, key) in above.flat_map(|id| catalog.keys_to(id)) {
-            let is_loose = table.is_loose || !triggers.is_empty();
             let (deletes, updates) = match change {
                 Change::Insert => (table.is_loose, false),
                 Change::Delete => (true, false),
                 Change::Any => (true, true),
                 Change::Update(columns) => {
-                    let is_set = |(_, own): &(_, String)| own.is_empty() || columns.contains(own);
-                    (table.is_loose, is_loose || key.columns.iter().any(is_set))
+                    let is_set = |(_, own): &(_, String)| {
+                        own.is_empty()
+                            || columns.contains(own)
+                            || triggers.iter().any(|body| catalog.mentions(body, own))
+                    };
+                    (table.is_loose, table.is_loose || key.columns.iter().any(is_set))
                 }
             };
             for (action, is_delete) in [
@@ -210,9 +224,13 @@ impl<'c> Spread<'c> {
     }
 
     /// A body that writes at all is taken to write every table that it names.
-    fn body(&mut self, words: &'c Words) {
-        let catalog = self.catalog;
+    fn body(&mut self, body: &'c Body) {
+        let (catalog, Some(words)) = (self.catalog, &body.words) else { return self.anything() };
+        self.effect.leaves_state |= body.leaves_state;
         self.call(|routine| words.has(routine));
+        if body.is_read_only {
+            return;
+        }
         // SQLite has no dynamic SQL, and gives the whole `CREATE TRIGGER`.
         let is_dynamic = catalog.dialect != Dialect::Sqlite && words.has_any(&DYNAMIC);
         if is_dynamic || words.has("truncate") && words.has("cascade") {

@@ -1,7 +1,8 @@
 //! The little that differs among sqlx's drivers.
 
 use futures_util::future::BoxFuture;
-use sqlx::{Database, Error, Executor, Row, SqlStr};
+use sqlx::error::BoxDynError;
+use sqlx::{Database, Encode, Error, Executor, Row, SqlStr};
 
 use crate::catalog::facts::Fact;
 use crate::dialect::Dialect;
@@ -22,12 +23,19 @@ pub trait Driver: Database {
     fn fetch_all(on: &mut Self::Connection, sql: Sql<Self>) -> Answer<'_, Vec<Self::Row>>;
     fn fetch_first(on: &mut Self::Connection, sql: Sql<Self>) -> Answer<'_, Option<Self::Row>>;
     fn fact(row: &Self::Row) -> Result<Fact, Error>;
+    fn value(row: &Self::Row, at: usize) -> Result<Self::ValueRef<'_>, Error>;
+    /// Bytes that differ for any two values of one type, or `None` for null.
+    fn encode<'t>(value: &impl Encode<'t, Self>) -> Result<Option<Vec<u8>>, BoxDynError>;
+    /// Whether `encode` still keeps that promise with the sqlx in use.
+    fn tells_values_apart() -> bool;
+    /// What `encode` was given, if that may have been text.
+    fn text(encoded: &[u8]) -> Option<&str>;
     /// Where the pool connects to.
     fn address(pool: &sqlx::Pool<Self>) -> String;
 }
 
 macro_rules! backend {
-    ($feature:literal, $name:ident, |$options:ident| $address:expr) => {
+    ($feature:literal, $name:ident, |$buffer:ident| $bytes:expr, |$text:ident| $inner:expr, |$options:ident| $address:expr) => {
         #[cfg(feature = $feature)]
         impl Backend for sqlx::$name {}
 
@@ -58,6 +66,28 @@ macro_rules! backend {
                 (0..row.len()).map(text).collect()
             }
 
+            fn value(row: &Self::Row, at: usize) -> Result<Self::ValueRef<'_>, Error> {
+                row.try_get_raw(at)
+            }
+
+            #[inline]
+            fn encode<'t>(value: &impl Encode<'t, Self>) -> Result<Option<Vec<u8>>, BoxDynError> {
+                let mut $buffer = Self::ArgumentBuffer::default();
+                Ok((!value.encode_by_ref(&mut $buffer)?.is_null()).then(|| $bytes))
+            }
+
+            fn tells_values_apart() -> bool {
+                let differ = |a: Result<_, _>, b: Result<_, _>| a.ok() != b.ok();
+                differ(Self::encode(&"a"), Self::encode(&"b"))
+                    && differ(Self::encode(&1), Self::encode(&2))
+            }
+
+            #[inline]
+            fn text(encoded: &[u8]) -> Option<&str> {
+                let $text = str::from_utf8(encoded).ok()?;
+                $inner
+            }
+
             fn address(pool: &sqlx::Pool<Self>) -> String {
                 let $options = pool.connect_options();
                 $address
@@ -66,12 +96,21 @@ macro_rules! backend {
     };
 }
 
-backend!("mysql", MySql, |to| format!("{:?}", (to.get_host(), to.get_port(), to.get_socket())));
-backend!("postgres", Postgres, |to| {
+backend!("mysql", MySql, |bytes| bytes, |text| text.get(1..), |to| {
+    format!("{:?}", (to.get_host(), to.get_port(), to.get_socket()))
+});
+backend!("postgres", Postgres, |buffer| std::mem::take(&mut *buffer), |text| Some(text), |to| {
     format!("{:?}", (to.get_host(), to.get_port(), to.get_socket(), to.get_options()))
 });
-// Nothing tells whether the same path on another machine is the same database.
-backend!("sqlite", Sqlite, |_to| fastrand::u128(..).to_string());
+// The driver shows its values only to `Debug`. And nothing tells whether the same path on another
+// machine is the same database.
+backend!(
+    "sqlite",
+    Sqlite,
+    |values| format!("{values:?}").trim_start_matches("SqliteArgumentsBuffer").into(),
+    |shown| shown.split('"').nth(1),
+    |_to| fastrand::u128(..).to_string()
+);
 
 /// Runs each query, and returns all their rows.
 pub async fn facts<DB: Driver>(

@@ -56,6 +56,11 @@ impl<DB: Backend> DbBuilder<DB> {
     /// Asks the database who it is, and reads its catalog.
     pub async fn build(self) -> Result<Db<DB>, Error> {
         let Self { wall, name, pool, replica, ttl, max_bytes } = self;
+        if !DB::tells_values_apart() {
+            return Err(Error::Config(
+                "this version of sqlx hides arguments; upgrade seawall-sql".into(),
+            ));
+        }
         let mut connection = pool.acquire().await.map_err(origin)?;
         let identity = facts::<DB>(&mut connection, &[identity(DB::DIALECT)]).await;
         drop(connection);
@@ -66,27 +71,38 @@ impl<DB: Backend> DbBuilder<DB> {
         }
         identity.push(DB::address(&pool));
 
-        let readers = replica.as_ref().map_or(&pool, |(replica, _)| replica);
-        let guard = wall.origin(&name).max_loads(readers.options().get_max_connections() as usize);
+        let options = replica.as_ref().map_or(&pool, |(replica, _)| replica).options();
+        let guard = wall.origin(&name).max_loads(options.get_max_connections() as usize);
+        let guard = guard.max_wait(options.get_acquire_timeout());
         let _unless_the_application_has = guard.ignore_errors(is_the_statements_own).build();
         let rows = wall
             .cache(&name)
             .max_bytes(max_bytes, |key: &QueryKey, rows: &Rows| key.weight() + rows.weight());
         let rows = ttl.into_iter().fold(rows, seawall::CacheBuilder::ttl).codec(AsEncoded);
         let rows = rows.build().map_err(seawall::Error::widen)?;
-        let plans = Plans::new(&wall, &name, &identity).map_err(seawall::Error::widen)?;
-
-        let (uncached, errands) = (Default::default(), watch::Sender::new(()));
-        let db =
-            Db(Arc::new(Inner { wall, pool, replica, database, plans, rows, uncached, errands }));
-        if db.catalog().await?.is_blind {
+        let bearers =
+            wall.cache(format!("{name}.tables")).build().map_err(seawall::Error::widen)?;
+        let plans = Plans::new(&wall, &name, &identity, &pool).await?;
+        if plans.is_blind() {
             tracing::warn!(
                 "triggers are hidden from this user, so each write invalidates every query; \
-                 run GRANT TRIGGER, EXECUTE, SHOW VIEW ON `{}`.* TO the user",
-                db.0.database
+                 run GRANT TRIGGER, EXECUTE, SHOW VIEW ON `{database}`.* TO the user"
             );
         }
-        Ok(db)
+        let ((uncached, broad_writes), errands) = (Default::default(), watch::Sender::new(()));
+        let inner = Inner {
+            wall,
+            pool,
+            replica,
+            database,
+            plans,
+            rows,
+            bearers,
+            uncached,
+            broad_writes,
+            errands,
+        };
+        Ok(Db(Arc::new(inner)))
     }
 }
 

@@ -5,12 +5,14 @@
 //!                        ↘ the database → invalidate (settle.rs)
 //! ```
 
+mod arguments;
 pub(crate) mod backend;
 mod builder;
 mod key;
 mod plans;
 mod query;
 mod query_as;
+mod row_type;
 mod rows;
 mod run;
 mod settle;
@@ -19,6 +21,7 @@ mod transaction;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use seawall::{Cache, Seawall, Stats};
@@ -57,7 +60,10 @@ struct Inner<DB: Backend> {
     database: String,
     plans: Plans,
     rows: Cache<QueryKey, Rows>,
+    /// Empty entries, each under the tags that it bears.
+    bearers: Cache<Vec<String>, ()>,
     uncached: Tally,
+    broad_writes: AtomicU64,
     /// Each task that has yet to invalidate something holds a receiver.
     errands: watch::Sender<()>,
 }
@@ -132,6 +138,11 @@ impl<DB: Backend> Db<DB> {
     /// How many reads were not cached, for each reason that there has been.
     pub fn uncached(&self) -> BTreeMap<Reason, u64> {
         self.0.uncached.counts()
+    }
+
+    /// How many writes or transactions have invalidated all the database's queries.
+    pub fn broad_writes(&self) -> u64 {
+        self.0.broad_writes.load(Relaxed)
     }
 
     /// Waits for the invalidations that are still to come: those of cancelled writes, and those that

@@ -15,7 +15,7 @@ pub struct Query<'a, DB: Backend>(Call<'a, DB>);
 impl<'a, DB: Backend> Query<'a, DB> {
     pub(super) fn new<'q>(target: Target<'a, DB>, mut sql: impl Execute<'q, DB>) -> Self {
         let arguments = sql.take_arguments();
-        Self(Call { plan: target.db().plan(sql.sql()), target, arguments, tags: Vec::new() })
+        Self(Call { plan: target.db().0.plans.get(sql.sql()), target, arguments, tags: Vec::new() })
     }
 
     /// Gives the next placeholder its value.

@@ -1,33 +1,30 @@
 //! A statement with typed rows, and its way through the cache.
 
-use std::any::type_name;
 use std::fmt;
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
-use seawall::{KeyText, Loaded};
+use seawall::Loaded;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use sqlx::{Encode, FromRow, SqlSafeStr, Type};
 
+use super::arguments::Arguments;
 use super::backend::{Backend, Sql};
-use super::key::{Form, QueryKey, RowType};
+use super::key::{Form, QueryKey};
+use super::row_type::{RowType, check_carried};
 use super::rows::Rows;
 use super::run::{Call, Target};
 use super::{Db, Error, origin};
-use crate::dialect::Dialect;
 use crate::reason::Reason;
-use crate::statement::means_now;
 use crate::tags;
-
-const LONGEST_ARGUMENTS: usize = 64 << 10;
 
 /// A statement whose rows are `T`s; see [`Db::query_as`].
 #[must_use]
 pub struct QueryAs<'a, DB: Backend, T> {
     call: Call<'a, DB>,
     /// The arguments for the key, for as long as there is a chance of caching.
-    arguments: Result<KeyText, Reason>,
+    arguments: Result<Arguments, Reason>,
     decode: Decode<DB, T>,
     first_column: bool,
 }
@@ -59,11 +56,12 @@ where
         decode: Decode<DB, T>,
         first_column: bool,
     ) -> Self {
-        let plan = target.db().plan(sql.into_sql_str());
+        let plan = target.db().0.plans.get(sql.into_sql_str());
+        let outline = &plan.meaning.outline;
         let arguments = match target {
-            _ if plan.outline.is_write() => Err(Reason::Write),
+            _ if outline.is_write() => Err(Reason::Write),
             Target::Transaction(_) => Err(Reason::Transaction),
-            Target::Pool(_) => plan.outline.doubt.map_or(Ok(KeyText::default()), Err),
+            Target::Pool(_) => outline.doubt.map_or(Ok(Arguments::default()), Err),
         };
         let call = Call { target, plan, arguments: Ok(Some(Default::default())), tags: Vec::new() };
         Self { call, arguments, decode, first_column }
@@ -71,9 +69,9 @@ where
 
     /// Gives the next placeholder its value, which also becomes part of the key.
     #[inline]
-    pub fn bind<'t, A: Encode<'t, DB> + Type<DB> + Serialize>(mut self, value: A) -> Self {
-        if let Ok(text) = &mut self.arguments
-            && let Err(reason) = add_argument(text, type_name::<A>(), &value, DB::DIALECT)
+    pub fn bind<'t, A: Encode<'t, DB> + Type<DB>>(mut self, value: A) -> Self {
+        if let Ok(arguments) = &mut self.arguments
+            && let Err(reason) = arguments.push::<DB, A>(&value)
         {
             self.arguments = Err(reason);
         }
@@ -118,29 +116,30 @@ where
     {
         let Self { mut call, arguments, decode, first_column } = self;
         call.replan().await?;
-        let convert = move |rows: Vec<DB::Row>| {
+        let convert = move |rows: &[DB::Row]| {
             let wanted = rows.iter().take(if first_row { 1 } else { usize::MAX });
-            wanted.map(decode).collect::<Result<_, _>>().map(gather)
+            wanted.map(decode).collect::<Result<Vec<T>, _>>()
+        };
+        let keep = move |raw: &[DB::Row]| {
+            let typed = convert(raw)?;
+            let carried = if first_column { Ok(()) } else { check_carried::<DB, T>(raw, &typed) };
+            Ok(gather(typed).map_or_else(Loaded::absent, |rows| Rows::loaded(rows, carried)))
         };
         let reason = match (call.key::<T>(arguments, Form { first_row, first_column }), call.pool())
         {
-            (Ok(key), Some(db)) => match call.read_through(db, &key, convert).await? {
-                None => return Ok(None),
-                Some(rows) => match rows.typed() {
-                    Some(rows) => return Ok(Some(rows)),
-                    // Another release wrote them, for a type of the same name and fields.
-                    None => {
-                        let _or_queued = Box::pin(db.0.rows.invalidate(&key)).await;
-                        Reason::Unencodable
-                    }
-                },
-            },
+            (Ok(key), Some(db)) => {
+                let Some(rows) = call.read_through(db, &key, keep).await? else { return Ok(None) };
+                if let Some(rows) = rows.typed() {
+                    return Ok(Some(rows));
+                }
+                // Another release wrote them, for a type of the same name and fields.
+                let _or_queued = Box::pin(db.0.rows.invalidate(&key)).await;
+                Reason::Unencodable
+            }
             (key, _) => key.err().unwrap_or(Reason::Transaction),
         };
-        call.target.db().0.uncached.count(reason);
-        // A write is not over until all its rows have been read.
-        let verb = if first_row && call.only_reads() { first::<DB> } else { DB::fetch_all };
-        Ok(convert(Box::pin(call.run(verb)).await?).map_err(origin)?.map(Arc::new))
+        let rows = Box::pin(call.read_past(reason, first_row)).await?;
+        Ok(gather(convert(&rows).map_err(origin)?).map(Arc::new))
     }
 }
 
@@ -148,24 +147,23 @@ impl<DB: Backend> Call<'_, DB> {
     #[inline]
     fn key<T: DeserializeOwned + 'static>(
         &self,
-        arguments: Result<KeyText, Reason>,
+        arguments: Result<Arguments, Reason>,
         form: Form,
     ) -> Result<QueryKey, Reason> {
-        let mut arguments = arguments?;
-        self.plan.read.as_ref().map_err(|reason| *reason)?;
-        if self.arguments.is_err() || !self.tags.is_empty() && arguments.push(&self.tags).is_err() {
-            return Err(Reason::Unencodable);
-        }
-        Ok(QueryKey { plan: self.plan.clone(), row: RowType::of::<T>(), form, arguments })
+        let arguments = arguments?;
+        self.plan.meaning.doubt.map_or(Ok(()), Err)?;
+        self.arguments.as_ref().map_err(|_| Reason::Unencodable)?;
+        let (plan, tags) = (self.plan.clone(), self.tags.clone());
+        Ok(QueryKey { plan, row: RowType::of::<T>(), form, arguments, tags })
     }
 
     /// Takes the cache's read path. The arguments are used up only if this call loads.
     #[inline]
-    async fn read_through<R: Serialize + DeserializeOwned + Send + Sync + 'static>(
+    async fn read_through(
         &mut self,
         db: &Db<DB>,
         key: &QueryKey,
-        convert: impl FnOnce(Vec<DB::Row>) -> Result<Option<R>, sqlx::Error>,
+        keep: impl FnOnce(&[DB::Row]) -> Result<Loaded<Rows>, sqlx::Error>,
     ) -> Result<Option<Arc<Rows>>, Error> {
         let Self { plan, arguments, tags, .. } = self;
         let load = async {
@@ -173,12 +171,24 @@ impl<DB: Backend> Call<'_, DB> {
             let mut connection = pool.acquire().await?;
             let sql = (plan.sql.clone(), arguments.as_mut().ok().and_then(Option::take));
             let verb = if key.form.first_row { first::<DB> } else { DB::fetch_all };
-            let rows = convert(verb(&mut connection, sql).await?)?;
-            Ok(rows.map_or_else(Loaded::absent, Rows::loaded))
+            keep(&verb(&mut connection, sql).await?)
         };
-        let tables = plan.read.iter().flat_map(|read| &read.tables);
-        let entry = db.0.rows.entry(key).tags(|| tags::of_query(&db.0.database, tables, tags));
-        Ok(entry.read(|| Box::pin(load)).await?.value)
+        let tags = || tags::of_query(&db.0.database, &plan.meaning.tables, tags);
+        Ok(db.0.rows.entry(key).tags(tags).read(|| Box::pin(load)).await?.value)
+    }
+
+    /// Goes to the database. An entry that is being loaded from this read still gets its tables' tags,
+    /// by first reading an empty entry that has them.
+    async fn read_past(self, reason: Reason, first_row: bool) -> Result<Vec<DB::Row>, Error> {
+        let Db(db) = self.target.db();
+        db.uncached.count(reason);
+        if db.wall.is_loading() && reason != Reason::Write {
+            let tags = tags::of_query(&db.database, &self.plan.meaning.tables, &self.tags);
+            db.bearers.entry(&tags).tags(|| tags.clone()).or_load(async || Ok(Some(()))).await?;
+        }
+        // A write is not over until all its rows have been read.
+        let verb = if first_row && self.only_reads() { first::<DB> } else { DB::fetch_all };
+        self.run(verb).await
     }
 }
 
@@ -187,23 +197,6 @@ fn first<DB: Backend>(
     sql: Sql<DB>,
 ) -> BoxFuture<'_, Result<Vec<DB::Row>, sqlx::Error>> {
     Box::pin(async { Ok(Vec::from_iter(DB::fetch_first(connection, sql).await?)) })
-}
-
-#[inline]
-fn add_argument(
-    text: &mut KeyText,
-    type_name: &str,
-    value: &impl Serialize,
-    dialect: Dialect,
-) -> Result<(), Reason> {
-    text.push(type_name).map_err(|_| Reason::Unencodable)?;
-    let start = text.as_str().len();
-    text.push(value).map_err(|_| Reason::Unencodable)?;
-    match text.as_str() {
-        all if all.len() > LONGEST_ARGUMENTS => Err(Reason::Unencodable),
-        all if dialect != Dialect::MySql && means_now(&all[start..]) => Err(Reason::Volatile),
-        _ => Ok(()),
-    }
 }
 
 impl<DB: Backend, T> fmt::Debug for QueryAs<'_, DB, T> {

@@ -10,19 +10,24 @@ use serde::de::DeserializeOwned;
 
 pub struct Rows {
     typed: OnceLock<Arc<dyn Any + Send + Sync>>,
+    /// Or why they cannot go to another instance.
     encoded: Result<Vec<u8>, String>,
+    size: usize,
 }
 
 impl Rows {
-    pub fn loaded<R: Serialize + DeserializeOwned + Send + Sync + 'static>(
-        rows: R,
-    ) -> Loaded<Self> {
+    /// `carried` says whether serde keeps all that was read into them.
+    pub fn loaded<R>(rows: R, carried: Result<(), String>) -> Loaded<Self>
+    where
+        R: Serialize + DeserializeOwned + Send + Sync + 'static,
+    {
         let mut bytes = Vec::new();
-        let encoded = MessagePack.encode(&rows, &mut bytes).map_err(|cause| cause.to_string());
+        let written = MessagePack.encode(&rows, &mut bytes).map_err(|cause| cause.to_string());
         bytes.shrink_to_fit();
+        let (size, is_weighed) = (bytes.len(), written.is_ok());
         let typed = OnceLock::from(Arc::new(rows) as Arc<dyn Any + Send + Sync>);
-        let is_weighed = encoded.is_ok();
-        let loaded = Loaded::new(Self { typed, encoded: encoded.map(|()| bytes) });
+        let loaded =
+            Loaded::new(Self { typed, encoded: written.and(carried).map(|()| bytes), size });
         if is_weighed { loaded } else { loaded.uncached() }
     }
 
@@ -41,7 +46,7 @@ impl Rows {
 
     /// The decoded rows are taken to be twice the size of the encoded ones.
     pub fn weight(&self) -> usize {
-        size_of::<Self>() + 100 + 3 * self.encoded.as_ref().map_or(0, Vec::len)
+        size_of::<Self>() + 100 + 3 * self.size
     }
 }
 
@@ -58,6 +63,6 @@ impl Codec<Rows> for AsEncoded {
     }
 
     fn decode(&self, bytes: &[u8]) -> Result<Rows, CodecError> {
-        Ok(Rows { typed: OnceLock::new(), encoded: Ok(bytes.into()) })
+        Ok(Rows { typed: OnceLock::new(), encoded: Ok(bytes.into()), size: bytes.len() })
     }
 }

@@ -62,17 +62,19 @@ impl<'a, DB: Backend> Call<'a, DB> {
     #[inline]
     pub async fn replan(&mut self) -> Result<(), Error> {
         if let Some(db) = self.pool()
-            && !self.plan.outline.is_write()
+            && !self.plan.meaning.outline.is_write()
             && !db.0.plans.is_current(&self.plan)
         {
-            self.plan = Box::pin(db.replan(&self.plan)).await?;
+            self.plan = Box::pin(db.0.plans.renew(&self.plan, &db.0.pool)).await?;
         }
         Ok(())
     }
 
     /// Whether it is sure to change nothing. Call [`replan`](Self::replan) first.
     pub fn only_reads(&self) -> bool {
-        self.pool().is_some() && !self.plan.outline.is_write() && self.plan.effect.is_none()
+        self.pool().is_some()
+            && !self.plan.meaning.outline.is_write()
+            && self.plan.meaning.effect.is_none()
     }
 
     pub async fn run<R: Send + 'static>(self, verb: Verb<DB, R>) -> Result<R, Error> {
@@ -80,7 +82,7 @@ impl<'a, DB: Backend> Call<'a, DB> {
         let Self { target, plan, arguments, tags } = self;
         let sql =
             (plan.sql.clone(), arguments.map_err(|cause| origin(sqlx::Error::Encode(cause)))?);
-        let outline = &plan.outline;
+        let outline = &plan.meaning.outline;
         if outline.residue == Residue::Boundary
             || outline.residue == Residue::Savepoint && matches!(target, Target::Pool(_))
         {
@@ -88,8 +90,9 @@ impl<'a, DB: Backend> Call<'a, DB> {
             return Err(Error::Invalid(remedy.into()));
         }
         // Closing a connection can be the end of a SQLite database, so there it stays.
-        let closes = outline.residue == Residue::State && DB::DIALECT != Dialect::Sqlite;
-        if !closes && !outline.temporary.is_empty() {
+        let leaves_state = outline.residue == Residue::State || plan.meaning.effect.leaves_state;
+        let closes = leaves_state && DB::DIALECT != Dialect::Sqlite;
+        if !outline.temporary.is_empty() {
             target.db().0.plans.note_temporary(&outline.temporary);
         }
         let db = match target {

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::pin::Pin;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -50,20 +51,24 @@ impl<DB: Backend> Db<DB> {
         let (mut all, mut again) = (BTreeSet::new(), outcome == Outcome::Unknown);
         let mut has_catalog = true;
         for Write { mut plan, tags } in writes {
-            let mut is_known = plan.outline.reach == Reach::Nothing;
+            let mut is_known = plan.meaning.outline.reach == Reach::Nothing;
             if is_known && !self.0.plans.is_current(&plan) {
-                let replan = || timeout(PATIENCE, Box::pin(self.replan(&plan)));
+                let replan =
+                    || timeout(PATIENCE, Box::pin(self.0.plans.renew(&plan, &self.0.pool)));
                 match if has_catalog { replan().await.ok() } else { None } {
                     Some(Ok(current)) => plan = current,
                     _ => (is_known, has_catalog) = (false, false),
                 }
             }
-            let unknown = (!is_known).then(|| Effect::unknown(&plan.outline, DB::DIALECT));
-            let effect = unknown.as_ref().unwrap_or(&plan.effect);
+            let unknown = (!is_known).then(|| Effect::unknown(&plan.meaning.outline, DB::DIALECT));
+            let effect = unknown.as_ref().unwrap_or(&plan.meaning.effect);
             if outcome != Outcome::RolledBack || effect.is_immediate {
                 again |= effect.reach == Reach::Schema && self.0.wall.remote_status().is_some();
                 self.add_tags(effect, tags, &mut all);
             }
+        }
+        if all.contains(&tags::whole(&self.0.database)) {
+            self.0.broad_writes.fetch_add(1, Relaxed);
         }
         if !all.is_empty() {
             let _or_queued = self.invalidate(Vec::from_iter(all), again).await;

@@ -92,14 +92,14 @@ impl<DB: Backend> Transaction<DB> {
         mut tags: Vec<String>,
         closes: bool,
     ) -> &mut DB::Connection {
-        if self.writes.len() >= MOST_STATEMENTS && plan.outline.reach < Reach::Schema {
-            plan = self.db.plan(SqlStr::from_static("CALL anything()"));
+        if self.writes.len() >= MOST_STATEMENTS && plan.meaning.outline.reach < Reach::Schema {
+            plan = self.db.0.plans.get(SqlStr::from_static("CALL anything()"));
         }
         // A read's tags are not for invalidating.
-        if !plan.outline.is_write() {
+        if !plan.meaning.outline.is_write() {
             tags.clear();
         }
-        let entry = self.writes.entry((Arc::as_ptr(&plan.outline).addr(), tags.is_empty()));
+        let entry = self.writes.entry((Arc::as_ptr(&plan.meaning.outline).addr(), tags.is_empty()));
         entry.or_insert(Write { plan, tags: Vec::new() }).tags.extend(tags);
         if closes {
             self.connection().close_on_drop();

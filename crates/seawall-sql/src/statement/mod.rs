@@ -1,5 +1,7 @@
 //! What a statement's text says, before any catalog is asked.
 
+mod body;
+mod respell;
 mod shape;
 #[cfg(test)]
 mod tests;
@@ -11,15 +13,14 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 use sqlparser::parser::Parser;
-use sqlparser::tokenizer::Tokenizer;
+use sqlparser::tokenizer::Token;
 
+pub use self::body::Body;
+use self::respell::respell;
 pub use self::shape::shape;
-use self::tokens::Tokens;
 use self::words::{Words, leading};
 use crate::dialect::Dialect;
 use crate::reason::Reason;
-
-const LONGEST: usize = 4 << 20;
 
 /// Names are in lower case throughout. Two that differ only in case are taken for one, with the
 /// traits of both.
@@ -81,22 +82,44 @@ pub struct Outline {
 
 impl Outline {
     pub fn of(sql: &str, dialect: Dialect) -> Self {
-        let mut outline = Self::default();
-        let runs_comments = dialect == Dialect::MySql && sql.contains("/*") && {
-            sql.contains("/*!") || sql.contains("/*M!")
+        let Some(tokens) = tokens::tokenize(sql, dialect) else { return Self::of_text(sql) };
+        let (mut outline, pieces) = (Self::default(), tokens::pieces(&tokens));
+        let is_shallow = tokens::inspect(&pieces, &mut outline, dialect);
+        let parse = || {
+            let mut tokens = Vec::with_capacity(pieces.len() + 1);
+            for statement in tokens::statements(&pieces) {
+                respell(statement, dialect, &mut tokens);
+                tokens.push(Token::SemiColon);
+            }
+            Parser::new(dialect.grammar()).with_tokens(tokens).parse_statements().ok()
         };
-        let tokenize = || Tokenizer::new(dialect.grammar(), sql).tokenize().ok();
-        let Some(tokens) = (sql.len() <= LONGEST && !runs_comments).then(tokenize).flatten() else {
-            outline.judge_by_words(sql, dialect);
-            return outline;
-        };
-        let is_shallow = Tokens::new(&tokens).inspect(&mut outline, dialect);
-        let parse = || Parser::new(dialect.grammar()).with_tokens(tokens).parse_statements().ok();
         let statements = is_shallow.then(parse).flatten();
         if !statements.is_some_and(|statements| tree::inspect(&statements, &mut outline, dialect)) {
-            outline.judge_by_words(sql, dialect);
+            let reaches =
+                tokens::statements(&pieces).map(|statement| tokens::reach(statement, dialect));
+            (outline.reach, outline.words) =
+                (reaches.max().unwrap_or_default(), Some(Words::among(&pieces, dialect)));
+            outline.doubt(Reason::Unparsed);
         }
         outline
+    }
+
+    /// Nothing tells its strings and comments from the rest, so only one plain `SELECT` is harmless.
+    fn of_text(sql: &str) -> Self {
+        let (words, is_alone) =
+            (Words::of(sql), !sql.trim_end().trim_end_matches(';').contains(';'));
+        let (reach, residue) = match leading(sql).next().filter(|_| is_alone).as_deref() {
+            Some("select") if !words.has("into") => (Reach::Nothing, Residue::Nothing),
+            Some("insert" | "update" | "delete" | "replace") => (Reach::AnyRows, Residue::Nothing),
+            _ => (Reach::Schema, Residue::State),
+        };
+        Self {
+            doubt: Some(Reason::Unparsed),
+            reach,
+            residue,
+            words: Some(words),
+            ..Self::default()
+        }
     }
 
     pub fn is_write(&self) -> bool {
@@ -106,47 +129,22 @@ impl Outline {
     fn doubt(&mut self, reason: Reason) {
         self.doubt.get_or_insert(reason);
     }
-
-    /// A semicolon in a string makes a piece too many, which only errs towards invalidating.
-    fn judge_by_words(&mut self, sql: &str, dialect: Dialect) {
-        self.doubt(Reason::Unparsed);
-        for piece in sql.split(';') {
-            self.reach = self.reach.max(reach(piece, dialect));
-        }
-        self.words = Some(Words::of(sql));
-    }
 }
 
-fn reach(piece: &str, dialect: Dialect) -> Reach {
-    let mut words = leading(piece);
-    match words.next().as_deref() {
-        Some("set") if words.next().is_some_and(|word| word == "statement") => Reach::AnyRows,
-        None | Some("show" | "savepoint" | "release" | "rollback" | "set" | "use") => {
-            Reach::Nothing
-        }
-        Some("lock" | "unlock" | "notify" | "listen" | "unlisten" | "analyze") => Reach::Nothing,
-        Some("do") if dialect == Dialect::Postgres => Reach::Schema,
-        Some("select" | "with" | "values" | "table" | "explain" | "describe" | "desc" | "do") => {
-            // Strings may hide the start of a comment, so from here on every word counts.
-            let all = piece.to_lowercase().replace("for update", "").replace("key update", "");
-            let all = Words::of(&all);
-            match all.has_any(&["insert", "update", "delete", "merge", "into", "execute"]) {
-                true => Reach::AnyRows,
-                false => Reach::Nothing,
-            }
-        }
-        Some("insert" | "update" | "delete" | "replace" | "merge" | "truncate") => Reach::AnyRows,
-        Some("call" | "load" | "copy" | "execute" | "refresh") => Reach::AnyRows,
-        Some(_) => Reach::Schema,
-    }
-}
-
-/// Whether PostgreSQL or SQLite could take this text for the present time.
+/// Whether PostgreSQL or SQLite could take this text for a time that depends on the present.
 pub fn means_now(text: &str) -> bool {
-    let is_now = |word: &str| {
-        ["now", "today", "tomorrow", "yesterday", "subsec", "subsecond"]
-            .iter()
-            .any(|now| word.eq_ignore_ascii_case(now))
+    let is_among =
+        |word: &str, list: &[&str]| list.iter().any(|one| word.eq_ignore_ascii_case(one));
+    let is_now =
+        |word| is_among(word, &["now", "today", "tomorrow", "yesterday", "subsec", "subsecond"]);
+    let words =
+        || text.split(|letter: char| !letter.is_alphabetic()).filter(|word| !word.is_empty());
+    // Beside a time of day there may be any zone.
+    let is_a_time = || {
+        text.contains(|letter: char| letter.is_ascii_digit())
+            || words().all(|word| {
+                is_now(word) || is_among(word, &["infinity", "epoch", "allballs", "utc"])
+            })
     };
-    text.len() < 40 && text.split(|letter: char| !letter.is_ascii_alphabetic()).any(is_now)
+    text.len() < 64 && words().any(is_now) && is_a_time()
 }

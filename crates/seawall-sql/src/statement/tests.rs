@@ -23,6 +23,25 @@ fn every_table_that_a_query_names_is_found() {
 }
 
 #[test]
+fn syntax_that_the_parser_lacks_is_respelt() {
+    for (dialect, sql) in [
+        (
+            MySql,
+            "SELECT x MOD 2, mod(x, 2), cast(x AS char charset utf8mb4) FROM a WHERE !exists(SELECT 1 FROM b)",
+        ),
+        (MySql, "SELECT cast(x AS CHAR CHARACTER SET latin1) FROM a, b WHERE x SOUNDS LIKE 'now'"),
+        (
+            Postgres,
+            "SELECT f(VARIADIC ARRAY['Buy now']) FROM a, b WHERE x ISNULL OR x BETWEEN SYMMETRIC 2 AND 1",
+        ),
+        (Sqlite, "SELECT glob('a', x) FROM a, b WHERE x NOT GLOB 'a*' AND x IN (1)"),
+    ] {
+        let outline = Outline::of(sql, dialect);
+        assert_eq!((names(&outline.relations), outline.doubt), ("a b".into(), None), "{sql}");
+    }
+}
+
+#[test]
 fn what_cannot_be_proved_safe_is_doubted_and_is_no_write() {
     for (dialect, sql, reason) in [
         (Postgres, "SELECT * FROM a UNION TABLE b", Reason::Unparsed),
@@ -68,7 +87,23 @@ fn a_write_names_its_tables_or_reaches_everything() {
         (MySql, "DELETE FROM x USING a x, b", "a b", Nothing),
         (MySql, "RENAME TABLE a TO b", "", Schema),
         (MySql, "CALL p()", "", AnyRows),
-        (MySql, "SET STATEMENT max_statement_time = 1 FOR DELETE FROM a", "", AnyRows),
+        (MySql, "SET STATEMENT max_statement_time = 1 FOR DELETE FROM a", "", Schema),
+        (MySql, "ANALYZE UPDATE a SET x = 1", "", AnyRows),
+        (MySql, "/* one; set x */ UPDATE IGNORE a, b SET a.x = 1, b.x = 2", "a b", Nothing),
+        (MySql, "DELETE a.* FROM a JOIN b USING (id)", "a b", Nothing),
+        (MySql, "/* one; set x */ DELETE /*! IGNORE */ FROM a", "", Schema),
+        (MySql, "SELECT id INTO @x FROM a WHERE s = 'x;delete'", "", Nothing),
+        (Postgres, "-- reset; use with care\nTRUNCATE a CASCADE", "", AnyRows),
+        (Postgres, "WITH k AS (SELECT 'a;set') UPDATE a SET x = 1 WHERE ^^", "", AnyRows),
+        (Postgres, "INSERT INTO a VALUES ('x') ON CONFLICT (lower(x)) DO NOTHING", "a", Nothing),
+        (
+            Postgres,
+            "UPDATE a SET x[1] = 1 WHERE id = (SELECT id FROM b FOR NO KEY UPDATE)",
+            "a",
+            Nothing,
+        ),
+        (Postgres, "CREATE TEMP TABLE t (x int) ON COMMIT DELETE ROWS; VACUUM", "", Nothing),
+        (Sqlite, "PRAGMA user_version", "", Nothing),
         (Sqlite, "SELECT 1; INSERT OR REPLACE INTO a VALUES (1); DELETE FROM b", "a b", Nothing),
     ] {
         let outline = Outline::of(sql, dialect);
@@ -84,6 +119,12 @@ fn what_outlives_a_statement_is_known() {
         (Postgres, "SET LOCAL search_path = other", Residue::Nothing),
         (Postgres, "SELECT set_config('a.b', $1, false)", Residue::State),
         (Postgres, "SELECT set_config('a.b', $1, true)", Residue::Nothing),
+        (
+            Postgres,
+            "SELECT set_config('role', f(1), false), set_config('a.b', '', true)",
+            Residue::State,
+        ),
+        (MySql, "BEGIN NOT ATOMIC DELETE FROM a; END", Residue::State),
         (Postgres, "CREATE TEMP TABLE a (x int)", Residue::State),
         (Postgres, "ROLLBACK TO SAVEPOINT s", Residue::Savepoint),
         (MySql, "USE other", Residue::State),

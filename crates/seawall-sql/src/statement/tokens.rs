@@ -1,71 +1,90 @@
 //! What single tokens give away, whether or not the statement parses.
 
-use sqlparser::tokenizer::Token;
+use sqlparser::tokenizer::{Token, Tokenizer};
 
-use super::{Outline, Residue, means_now};
+use super::{Outline, Reach, Residue, means_now};
 use crate::dialect::Dialect;
 use crate::reason::Reason;
 
+const LONGEST: usize = 4 << 20;
 /// A chain of operators becomes a tree as deep as it is long, and freeing that takes stack.
 const MOST_OPERATORS: usize = 4000;
 
-/// Each token but white space, with its text in lower case if it is a word without quotes.
-pub struct Tokens<'t>(Vec<(&'t Token, String)>);
+/// A token that is no white space.
+pub struct Piece<'t> {
+    pub token: &'t Token,
+    /// Its text in lower case, if it is a word without quotes.
+    pub word: String,
+}
 
-impl<'t> Tokens<'t> {
-    pub fn new(tokens: &'t [Token]) -> Self {
-        let with_word = |token: &'t Token| match token {
-            Token::Whitespace(_) => None,
-            Token::Word(word) if word.quote_style.is_none() => {
-                Some((token, word.value.to_lowercase()))
-            }
-            _ => Some((token, String::new())),
-        };
-        Self(tokens.iter().filter_map(with_word).collect())
+impl Piece<'_> {
+    pub fn nesting(&self) -> isize {
+        isize::from(*self.token == Token::LParen) - isize::from(*self.token == Token::RParen)
     }
+}
 
-    /// Returns whether it is safe to parse.
-    pub fn inspect(&self, outline: &mut Outline, dialect: Dialect) -> bool {
-        let mut in_body = false;
-        for statement in self.0.split(|(token, _)| **token == Token::SemiColon) {
-            let words = Vec::from_iter(statement.iter().map(|(_, word)| &**word));
-            // A trigger's body has statements of its own, and an `END`.
-            in_body |= words.first() == Some(&"create")
-                && words.iter().take(4).any(|word| is_routine(word))
-                && words.contains(&"begin");
-            if !in_body {
-                outline.residue = outline.residue.max(residue(&words, statement, dialect));
-            }
+/// `None` also if MySQL would run one of its comments.
+pub fn tokenize(sql: &str, dialect: Dialect) -> Option<Vec<Token>> {
+    let runs_comments = dialect == Dialect::MySql && (sql.contains("/*!") || sql.contains("/*M!"));
+    let tokenize = || Tokenizer::new(dialect.grammar(), sql).tokenize().ok();
+    (sql.len() <= LONGEST && !runs_comments).then(tokenize).flatten()
+}
+
+pub fn pieces(tokens: &[Token]) -> Vec<Piece<'_>> {
+    let piece = |token| match token {
+        &Token::Whitespace(_) => None,
+        Token::Word(word) if word.quote_style.is_none() => {
+            Some(Piece { token, word: word.value.to_lowercase() })
+        }
+        _ => Some(Piece { token, word: String::new() }),
+    };
+    tokens.iter().filter_map(piece).collect()
+}
+
+pub fn statements<'p, 't>(pieces: &'p [Piece<'t>]) -> impl Iterator<Item = &'p [Piece<'t>]> {
+    pieces.split(|piece| *piece.token == Token::SemiColon).filter(|statement| !statement.is_empty())
+}
+
+fn words<'p>(statement: &'p [Piece<'_>]) -> Vec<&'p str> {
+    statement.iter().map(|piece| &*piece.word).collect()
+}
+
+/// Returns whether it is safe to parse.
+pub fn inspect(pieces: &[Piece<'_>], outline: &mut Outline, dialect: Dialect) -> bool {
+    let mut in_body = false;
+    for statement in statements(pieces) {
+        let words = words(statement);
+        // A trigger's body has statements of its own, and an `END`.
+        let is_routine =
+            |word: &&str| ["trigger", "procedure", "function", "event", "definer"].contains(word);
+        in_body |= words[0] == "create"
+            && words.iter().take(4).any(is_routine)
+            && words.contains(&"begin");
+        if !in_body {
+            outline.residue = outline.residue.max(residue(&words, statement, dialect));
             outline.temporary.extend(temporary(&words, statement));
-            // In SQLite `x IN a` reads the table `a`, and the parser takes it for a column.
-            let hides_table =
-                |two: &[(&Token, String)]| two[0].1 == "in" && *two[1].0 != Token::LParen;
-            if dialect == Dialect::Sqlite && statement.windows(2).any(hides_table) {
-                outline.doubt(Reason::Unparsed);
-            }
-            for (at, (token, _)) in statement.iter().enumerate() {
-                doubt(token, &words[at..], dialect).inspect(|reason| outline.doubt(*reason));
-            }
         }
-        if !outline.temporary.is_empty() {
-            outline.residue = outline.residue.max(Residue::State);
+        in_body |= words.starts_with(&["begin", "not"]);
+        for (at, piece) in statement.iter().enumerate() {
+            let next = statement.get(at + 1).map(|piece| piece.token);
+            doubt(piece.token, next, &words[at..], dialect)
+                .inspect(|reason| outline.doubt(*reason));
         }
-        self.0.iter().filter(|(token, word)| may_be_operator(token, word)).count() <= MOST_OPERATORS
     }
+    if !outline.temporary.is_empty() {
+        outline.residue = outline.residue.max(Residue::State);
+    }
+    pieces.iter().filter(|piece| may_be_operator(piece)).count() <= MOST_OPERATORS
 }
 
-fn is_routine(word: &str) -> bool {
-    matches!(word, "trigger" | "procedure" | "function" | "event" | "definer")
-}
-
-fn may_be_operator(token: &Token, word: &str) -> bool {
+fn may_be_operator(Piece { token, word }: &Piece<'_>) -> bool {
     use Token::{Comma, LParen, Number, Placeholder, RParen, SingleQuotedString};
     !matches!(token, Comma | LParen | RParen | Number(..) | Placeholder(_) | SingleQuotedString(_))
-        && !matches!(word, "null" | "default" | "true" | "false")
+        && !matches!(&**word, "null" | "default" | "true" | "false")
 }
 
 /// `words` start at `token`.
-fn doubt(token: &Token, words: &[&str], dialect: Dialect) -> Option<Reason> {
+fn doubt(token: &Token, next: Option<&Token>, words: &[&str], dialect: Dialect) -> Option<Reason> {
     let is_mysql = dialect == Dialect::MySql;
     Some(match words {
         ["for", "update" | "share", ..] | ["for", "key", "share", ..] => Reason::Locking,
@@ -78,6 +97,10 @@ fn doubt(token: &Token, words: &[&str], dialect: Dialect) -> Option<Reason> {
         ["previous", "value", "for", ..] => Reason::ConnectionState,
         ["current_user" | "current_role" | "session_user", ..] => Reason::ConnectionState,
         [word, ..] if is_mysql && word.starts_with('@') => Reason::ConnectionState,
+        // `x IN a` reads the table `a`, and the parser takes it for a column.
+        ["in", ..] if dialect == Dialect::Sqlite && next != Some(&Token::LParen) => {
+            Reason::Unparsed
+        }
         _ => match token {
             Token::AtSign | Token::AtAt if is_mysql => Reason::ConnectionState,
             Token::SingleQuotedString(text) | Token::EscapedStringLiteral(text)
@@ -94,7 +117,7 @@ fn doubt(token: &Token, words: &[&str], dialect: Dialect) -> Option<Reason> {
     })
 }
 
-fn residue(words: &[&str], statement: &[(&Token, String)], dialect: Dialect) -> Residue {
+fn residue(words: &[&str], statement: &[Piece<'_>], dialect: Dialect) -> Residue {
     let is_postgres = dialect == Dialect::Postgres;
     match words {
         ["rollback", rest @ ..] if rest.contains(&"to") => Residue::Savepoint,
@@ -106,30 +129,103 @@ fn residue(words: &[&str], statement: &[(&Token, String)], dialect: Dialect) -> 
         ["set", "local" | "transaction" | "constraints", ..] if is_postgres => Residue::Nothing,
         ["lock", ..] if is_postgres => Residue::Nothing,
         ["set", "statement", ..] => Residue::Nothing,
-        ["set", variable, ..] if is_user_variable(variable) && statement.len() <= 4 => {
-            Residue::Nothing
-        }
+        ["set", name, _, _] if name.starts_with('@') && !name.starts_with("@@") => Residue::Nothing,
         ["set" | "reset" | "use" | "discard" | "lock", ..] => Residue::State,
-        // Only with `true` at its end does a setting end with the transaction.
-        _ if words.contains(&"set_config") && !words.ends_with(&["true", ""]) => Residue::State,
+        _ if configures_session(statement) => Residue::State,
         _ => Residue::Nothing,
     }
 }
 
-fn is_user_variable(word: &str) -> bool {
-    word.starts_with('@') && !word.starts_with("@@")
+/// Whether it has a `set_config` whose last argument is not `true`, and so outlasts the transaction.
+fn configures_session(pieces: &[Piece<'_>]) -> bool {
+    let mut calls = pieces.iter().enumerate().filter(|(_, piece)| piece.word == "set_config");
+    calls.any(|(at, _)| {
+        let mut depth = 0;
+        let closes = |piece: &Piece<'_>| {
+            depth += piece.nesting();
+            depth == 0
+        };
+        pieces[at + 1..]
+            .iter()
+            .position(closes)
+            .is_none_or(|length| pieces[at + length].word != "true")
+    })
+}
+
+/// Whether the body of a routine or a trigger can change its connection's settings for good.
+pub fn body_leaves_state(pieces: &[Piece<'_>], dialect: Dialect) -> bool {
+    let words = words(pieces);
+    let starts_statement = |at: usize| {
+        let follows = |last: &Piece<'_>| {
+            *last.token == Token::SemiColon
+                || ["begin", "then", "else", "loop", "do"].contains(&&*last.word)
+        };
+        pieces[..at].last().is_none_or(follows)
+    };
+    let leaves = |at: usize| match (&words[at..], dialect) {
+        (["create", "temp" | "temporary", ..], _) => true,
+        (["set", "local" | "constraints" | "transaction", ..], Dialect::Postgres) => false,
+        (["set" | "reset", ..], Dialect::Postgres) => starts_statement(at),
+        (
+            [
+                "set",
+                "session" | "names" | "time_zone" | "lc_time_names" | "group_concat_max_len",
+                ..,
+            ],
+            _,
+        ) => true,
+        (["set", name, ..], _) => name.starts_with("@@"),
+        _ => false,
+    };
+    (0..words.len()).any(leaves) || configures_session(pieces)
 }
 
 /// The name of the temporary table or view that a statement makes.
-fn temporary(words: &[&str], statement: &[(&Token, String)]) -> Option<String> {
+fn temporary(words: &[&str], statement: &[Piece<'_>]) -> Option<String> {
     let is_temporary = |word: &&str| matches!(*word, "temp" | "temporary" | "pg_temp");
     let at = match words {
         ["create", ..] => words.iter().take(7).position(is_temporary)?,
         _ => words.windows(2).position(|two| two[0] == "into" && is_temporary(&two[1]))? + 1,
     };
     let is_filler = |word| matches!(word, "table" | "view" | "virtual" | "if" | "not" | "exists");
-    statement[at + 1..].iter().find_map(|(token, word)| match token {
-        Token::Word(name) if !is_filler(&**word) => Some(name.value.to_lowercase()),
+    statement[at + 1..].iter().find_map(|piece| match piece.token {
+        Token::Word(name) if !is_filler(&*piece.word) => Some(name.value.to_lowercase()),
         _ => None,
     })
+}
+
+/// What a statement that is not understood can change, besides what the routines that it names do.
+pub fn reach(statement: &[Piece<'_>], dialect: Dialect) -> Reach {
+    let words = words(statement);
+    let writes = |at: usize| match (&words[at.saturating_sub(1)..], statement.get(at + 1)) {
+        (["for" | "key", "update", ..] | ["commit", "delete", ..], _) => false,
+        (_, Some(next)) if next.nesting() == 1 && words[at] != "update" => false,
+        _ => ["insert", "update", "delete", "replace", "merge", "execute"].contains(&words[at]),
+    };
+    let by_its_words = if (0..words.len()).any(writes) { Reach::AnyRows } else { Reach::Nothing };
+    let is_mysql = dialect == Dialect::MySql;
+    match words[words.iter().take_while(|word| word.is_empty()).count()..] {
+        ["set", "statement", ..] => match words.iter().position(|word| *word == "for") {
+            Some(at) if words.get(at + 1) == Some(&"select") => by_its_words,
+            _ => Reach::Schema,
+        },
+        ["show" | "savepoint" | "release" | "rollback" | "set" | "reset" | "use", ..] => {
+            Reach::Nothing
+        }
+        ["lock" | "unlock" | "notify" | "listen" | "unlisten" | "discard", ..] => Reach::Nothing,
+        ["vacuum" | "reindex" | "checkpoint" | "optimize" | "refresh", ..] => Reach::Nothing,
+        ["drop", "temporary", ..] => Reach::Nothing,
+        ["pragma", ..] if statement.iter().all(|piece| *piece.token != Token::Eq) => Reach::Nothing,
+        ["select" | "with", ..] if !is_mysql && words.contains(&"into") => {
+            by_its_words.max(Reach::AnyRows)
+        }
+        ["select" | "with" | "values" | "table" | "explain" | "describe" | "desc", ..] => {
+            by_its_words
+        }
+        ["analyze", ..] | ["create", "temp" | "temporary", "table", ..] => by_its_words,
+        ["do", ..] if is_mysql => by_its_words,
+        ["insert" | "update" | "delete" | "replace" | "merge" | "truncate", ..] => Reach::AnyRows,
+        ["call" | "load" | "copy" | "execute", ..] => Reach::AnyRows,
+        _ => Reach::Schema,
+    }
 }

@@ -4,8 +4,12 @@
 use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
+use sqlparser::tokenizer::Token;
 
-/// Those in strings and comments count too. All are in lower case.
+use super::tokens::Piece;
+use crate::dialect::Dialect;
+
+/// All are in lower case.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Words {
     bare: BTreeSet<String>,
@@ -22,13 +26,32 @@ fn split(text: &str) -> impl Iterator<Item = &str> {
 }
 
 impl Words {
+    /// Without those of comments and strings. SQLite takes a string for a name where one is due.
+    pub fn among(pieces: &[Piece<'_>], dialect: Dialect) -> Self {
+        let mut text = String::new();
+        for (at, Piece { token, .. }) in pieces.iter().enumerate() {
+            let is_string =
+                matches!(token, Token::SingleQuotedString(_) | Token::EscapedStringLiteral(_));
+            if **token != Token::Period && (at == 0 || *pieces[at - 1].token != Token::Period) {
+                text.push(' ');
+            }
+            if !is_string || dialect == Dialect::Sqlite {
+                text += &token.to_string();
+            }
+        }
+        Self::of(&text)
+    }
+
+    /// With those of comments and strings.
     pub fn of(text: &str) -> Self {
         let (text, mut words) = (text.to_lowercase(), Self::default());
         for word in split(&text) {
             let end = word.as_ptr().addr() - text.as_ptr().addr() + word.len();
             let after = text[end..].strip_prefix(['`', '"']).unwrap_or(&text[end..]);
             let is_number = word.bytes().all(|byte| byte.is_ascii_digit());
-            let is_qualifier = after.starts_with('.') && !is_number;
+            let starts_name =
+                |rest: &str| rest.strip_prefix(['`', '"']).unwrap_or(rest).starts_with(is_letter);
+            let is_qualifier = after.strip_prefix('.').is_some_and(starts_name) && !is_number;
             let set = if is_qualifier { &mut words.qualifiers } else { &mut words.bare };
             if !set.contains(word) {
                 set.insert(word.into());

@@ -40,6 +40,13 @@ async fn postgres_features_are_cached_only_where_that_is_safe() {
         CREATE FUNCTION total() RETURNS bigint LANGUAGE sql AS 'SELECT count(*) FROM authors';
         CREATE FUNCTION fire(int) RETURNS void LANGUAGE sql BEGIN ATOMIC DELETE FROM authors WHERE id = $1; END;
         CREATE FUNCTION anything(text) RETURNS void LANGUAGE plpgsql AS 'BEGIN EXECUTE $1; END';
+        CREATE FUNCTION sly() RETURNS void STABLE LANGUAGE sql AS 'SELECT fire(4)';
+        CREATE FUNCTION move() RETURNS void LANGUAGE plpgsql
+            AS $$ BEGIN PERFORM set_config('search_path', 'other', false); END $$;
+        CREATE FUNCTION stamp() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN -- Create a mark
+            NEW.title := 'drop'; RETURN NEW; END $$;
+        CREATE TRIGGER stamp BEFORE UPDATE ON articles FOR EACH ROW EXECUTE FUNCTION stamp();
+        CREATE TABLE notes (article int REFERENCES articles ON UPDATE CASCADE, body text);
         CREATE TABLE events (day int, name text) PARTITION BY RANGE (day);
         CREATE TABLE early PARTITION OF events FOR VALUES FROM (0) TO (10);
         CREATE SCHEMA other; CREATE TABLE other.authors AS SELECT 1 AS id, 'Eve' AS name",
@@ -61,7 +68,7 @@ async fn postgres_features_are_cached_only_where_that_is_safe() {
         ("SELECT current_setting('work_mem')", Some(Reason::ConnectionState)),
         ("SELECT * FROM authors FOR UPDATE", Some(Reason::Locking)),
         ("SELECT * FROM scratch", Some(Reason::UnknownTable)),
-        ("SELECT * FROM totals", Some(Reason::UnknownTable)),
+        ("WITH totals AS (SELECT * FROM totals) SELECT * FROM totals", Some(Reason::UnknownTable)),
         ("SELECT 1 FROM pg_stat_activity", Some(Reason::UnknownTable)),
         ("SELECT * FROM authors UNION TABLE authors", Some(Reason::Unparsed)),
     ] {
@@ -83,6 +90,8 @@ async fn postgres_features_are_cached_only_where_that_is_safe() {
         ),
         ("SELECT anything('DELETE FROM aut' || 'hors WHERE id = 2')", "Cy"),
         ("DO 'BEGIN UPDATE authors SET name = ''Di''; END'", "Di"),
+        ("INSERT INTO authors VALUES (4, 'Ed')", "Di Ed"),
+        ("SELECT sly()", "Di"),
     ] {
         why(&db, write).await.unwrap();
         assert_eq!(texts(&db, NAMES).await, names, "{write}");
@@ -93,13 +102,20 @@ async fn postgres_features_are_cached_only_where_that_is_safe() {
         assert_eq!(texts(&db, &format!("SELECT name FROM {read}")).await, names);
     }
 
+    texts(&db, "SELECT body FROM notes").await;
+    let loads = db.stats().loads;
+    run(&db, "UPDATE articles SET author_id = 1").await;
+    texts(&db, "SELECT body FROM notes").await;
+    assert_eq!((db.stats().loads, db.broad_writes()), (loads, 2));
+
     // A connection with other settings must not come back to the pool.
-    for _ in 0..8 {
+    for round in 0..8 {
         run(&db, "SET search_path = other").await;
+        run(&db, "SELECT move()").await;
         let mut transaction = db.begin().await.unwrap();
         transaction.query("CREATE TEMP TABLE authors (id int, name text)").execute().await.unwrap();
         transaction.commit().await.unwrap();
-        assert_eq!(texts(&db, NAMES).await, "Di");
+        assert_eq!(texts(&db, &format!("{NAMES} LIMIT {}", round + 1)).await, "Di");
     }
 }
 

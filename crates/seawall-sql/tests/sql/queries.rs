@@ -34,6 +34,7 @@ macro_rules! suite {
                 let db = wrap::<$DB>(&Seawall::local(), url).await;
                 run(&db, NEWS).await;
                 rows_are_kept_by_statement_arguments_and_type(&db).await;
+                arguments_are_told_apart_as_the_database_gets_them(&db).await;
                 a_write_invalidates_its_table_and_no_other(&db).await;
                 a_table_counts_in_a_subquery_a_cte_or_a_view(&db).await;
                 a_transaction_sees_its_writes_and_caches_nothing(&db).await;
@@ -70,6 +71,19 @@ macro_rules! suite {
                 let none = db.query_as::<Article>(BY_ID).bind(9).fetch_one().await;
                 assert!(matches!(none, Err(Error::Origin(e)) if matches!(*e, sqlx::Error::RowNotFound)));
                 assert_eq!((db.stats().loads, db.uncached()), (5, BTreeMap::new()));
+            }
+
+            async fn arguments_are_told_apart_as_the_database_gets_them(db: &Db<$DB>) {
+                #[derive(sqlx::Type)]
+                #[sqlx(transparent)]
+                struct Secret(String);
+
+                let by_name = concat!("SELECT id FROM authors WHERE name = ", $one);
+                for (name, id) in [(Some("Ann"), Some(1)), (Some("Bo"), Some(2)), (None, None), (Some(""), None)] {
+                    let (before, secret) = (db.stats().loads, name.map(|name| Secret(name.into())));
+                    let found = db.query_scalar::<i32>(by_name).bind(secret).fetch_optional().await;
+                    assert_eq!((found.unwrap().map(|id| *id), db.stats().loads), (id, before + 1));
+                }
             }
 
             async fn a_write_invalidates_its_table_and_no_other(db: &Db<$DB>) {
@@ -319,14 +333,14 @@ async fn instances_share_rows_and_databases_of_one_name_do_not() {
     eventually("the other instance follows", async || texts(&dbs[1], NAMES).await == "Bo").await;
 
     dbs[0]
-        .query_as::<Article>("SELECT * FROM articles WHERE id = $1")
+        .query_as::<Article>("SELECT id, title FROM articles WHERE id = $1")
         .bind(2)
         .fetch_one()
         .await
         .unwrap();
     let keys: Vec<String> = redis.query(&["KEYS", "seawall:news:SELECT*articles*"]);
-    let key = "seawall:news:SELECT%20%2A%20FROM%20articles%20WHERE%20id%20%3D%20$1:i32%3A2%3A:row:\
-        sql%3A%3Aqueries%3A%3AArticle,id,title:";
+    let key = "seawall:news:SELECT%20id,%20title%20FROM%20articles%20WHERE%20id%20%3D%20$1:\
+        [(i32:~:#00000002)]:[]:row:sql%3A%3Aqueries%3A%3AArticle,id,title:";
     assert!(keys[0].starts_with(key), "{keys:?}");
     for tag in [
         "sql:news",
@@ -338,5 +352,54 @@ async fn instances_share_rows_and_databases_of_one_name_do_not() {
             redis.query::<bool>(&["EXISTS", &format!("seawall:!tag:{}", tag.replace('!', "%21"))]),
             "{tag}"
         );
+    }
+}
+
+#[tokio::test]
+async fn an_entry_inherits_the_tables_of_a_query_that_is_not_cached() {
+    let (wall, (_folder, url)) = (Seawall::local(), sqlite_file());
+    let (db, pages) =
+        (wrap::<Sqlite>(&wall, &url).await, wall.cache::<u8, String>("pages").build().unwrap());
+    run(&db, NEWS).await;
+    let load =
+        async || Ok::<_, ()>(Some(texts(&db, "SELECT name FROM authors WHERE date() > ''").await));
+    assert_eq!(*pages.get_or_load(&1, load).await.unwrap().unwrap(), "Ann Bo");
+    run(&db, "DELETE FROM articles").await;
+    assert!(pages.get(&1).await.unwrap().is_some());
+    run(&db, "DELETE FROM authors WHERE id = 1").await;
+    assert_eq!(*pages.get_or_load(&1, load).await.unwrap().unwrap(), "Bo");
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+#[ignore = "needs real servers; scripts/test runs it"]
+async fn rows_with_a_field_that_serde_skips_stay_in_their_instance() {
+    #[derive(FromRow, Serialize, Deserialize)]
+    struct Hidden {
+        id: i32,
+        #[serde(skip)]
+        title: String,
+    }
+
+    #[derive(FromRow, Serialize, Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Shared {
+        author_id: i32,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        note: Option<i32>,
+    }
+
+    let (redis, server) = (Redis::start(), Database::start(Brand::Postgres));
+    server.run(NEWS);
+    for shared_loads in [1, 0] {
+        let db = wrap::<Postgres>(&connect(&redis.url()).await, &server.url()).await;
+        for _ in 0..2 {
+            let hidden =
+                db.query_as::<Hidden>("SELECT id, title FROM articles WHERE id = 1").fetch_one();
+            assert_eq!(hidden.await.unwrap().title, "Storm");
+        }
+        assert_eq!(db.stats().loads, 1);
+        let shared =
+            db.query_as::<Shared>("SELECT author_id, NULL::int AS note FROM articles").fetch_all();
+        assert_eq!((shared.await.unwrap().len(), db.stats().loads), (3, 1 + shared_loads));
     }
 }

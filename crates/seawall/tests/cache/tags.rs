@@ -190,3 +190,17 @@ async fn declared_tags_reach_a_value_that_another_load_or_a_set_supplied() {
         assert_eq!(world.cached(1).await, None, "by set: {by_set}");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn invalidating_every_tag_voids_a_load_that_has_yet_to_learn_its_own() {
+    let world = World::new();
+    world.read_tagged(2).await.unwrap();
+    world.read(3).await.unwrap();
+    let leader = world.start(read_learning).await;
+    world.wall.admin().invalidate_every_tag().await.unwrap();
+    results(vec![leader]).await;
+    assert_eq!(
+        [world.cached(1).await, world.cached(2).await, world.cached(3).await],
+        [None, None, Some(1)]
+    );
+}

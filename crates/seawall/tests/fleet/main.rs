@@ -9,6 +9,7 @@ mod fleet;
 #[path = "../cache/world.rs"]
 mod world;
 
+mod admin;
 mod attributes;
 mod coherence;
 mod formats;
