@@ -60,9 +60,13 @@ async fn report(wall: &Seawall, following: &Following) -> anyhow::Result<()> {
     let (mut last, mut was_behind) = (None::<Instant>, false);
     loop {
         sleep(GLANCES).await;
-        let Status { state, lag, position, rows, .. } = following.status();
+        let Status { state, lag, position, rows, fault, .. } = following.status();
         if state == State::Stopped {
             bail!("the follower has stopped");
+        }
+        // The follower says itself what is wrong.
+        if fault.is_some() && lag <= BEHIND {
+            continue;
         }
         let (is_behind, position) = (lag > BEHIND, position.unwrap_or_default());
         let pause = if is_behind { WARNINGS } else { REPORTS };

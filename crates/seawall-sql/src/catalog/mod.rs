@@ -193,9 +193,8 @@ impl Catalog {
         found
     }
 
-    /// In MySQL, the database and those that share a foreign key with it.
-    pub fn databases(&self) -> impl Iterator<Item = &str> {
-        BTreeSet::from_iter(self.relations.keys().map(|(schema, _)| &**schema)).into_iter()
+    pub fn tables(&self) -> impl Iterator<Item = &Id> {
+        self.relations.keys()
     }
 
     pub fn knows(&self, table: &Id) -> bool {

@@ -29,6 +29,8 @@ pub struct Applier {
     /// which returns those that it could not finish.
     unswept: BTreeSet<usize>,
     sweep: JoinSet<Vec<usize>>,
+    /// How many restarts of the remote tier's nodes have been swept after.
+    restarts: u64,
 }
 
 impl Applier {
@@ -49,7 +51,8 @@ impl Applier {
         let integers =
             setup.actions.iter().map(|action| vec![false; action.columns.len()]).collect();
         let (undeleted, unswept, sweep) = Default::default();
-        Ok(Self { setup, admin, caches, integers, undeleted, unswept, sweep })
+        let restarts = setup.wall.remote_status().map_or(0, |remote| remote.restarts);
+        Ok(Self { setup, admin, caches, integers, undeleted, unswept, sweep, restarts })
     }
 
     pub fn learn(&mut self, kinds: &Kinds) {
@@ -118,11 +121,17 @@ impl Applier {
     fn owe(&mut self, keys: Vec<String>) {
         self.undeleted.extend(keys);
         if self.undeleted.len() > MOST_UNDELETED {
-            self.undeleted = HashSet::default();
-            let is_plain =
-                |action: &usize| matches!(self.setup.actions[*action].target, Target::Plain(_));
-            self.unswept.extend(self.setup.all().filter(is_plain));
+            self.sweep_all();
         }
+    }
+
+    /// Returns whether there are any plain keys.
+    fn sweep_all(&mut self) -> bool {
+        let is_plain =
+            |action: &usize| matches!(self.setup.actions[*action].target, Target::Plain(_));
+        self.unswept.extend(self.setup.all().filter(is_plain));
+        self.undeleted = HashSet::default();
+        !self.unswept.is_empty()
     }
 
     fn start_sweep(&mut self) {
@@ -156,6 +165,13 @@ impl Applier {
 
     /// Tries again what is left over.
     pub async fn retry(&mut self) {
+        // Unlike entries, plain keys are believed when they come back from a snapshot or a replica.
+        let restarts = self.setup.wall.remote_status().map_or(0, |remote| remote.restarts);
+        if std::mem::replace(&mut self.restarts, restarts) != restarts && self.sweep_all() {
+            tracing::warn!(
+                "a cache node has restarted, so every plain key that a rule deletes is being deleted"
+            );
+        }
         if let Some(Some(Ok(unfinished))) = self.sweep.join_next().now_or_never() {
             self.unswept.extend(unfinished);
         }
@@ -171,6 +187,10 @@ impl Applier {
         self.undeleted.is_empty()
             && self.unswept.is_empty()
             && self.sweep.is_empty()
-            && self.setup.wall.remote_status().is_none_or(|remote| remote.queued == 0)
+            && self
+                .setup
+                .wall
+                .remote_status()
+                .is_none_or(|remote| (remote.queued, remote.restarts) == (0, self.restarts))
     }
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use tokio::sync::mpsc;
-use tokio::task::unconstrained;
+use tokio::task::{unconstrained, yield_now};
 use tokio::time::{Instant, sleep_until};
 
 use super::apply::Applier;
@@ -29,7 +29,12 @@ const HURRIED_CHORES: Duration = Duration::from_millis(5);
 const SURVEYS: Duration = Duration::from_secs(1);
 /// An unchanged position is saved again, as its server may have lost it.
 const SAVES: Duration = Duration::from_secs(1);
+/// After so long without a save, the server may let go of its log all the same. A restart would
+/// then invalidate broadly.
+const UNSAVED: Duration = Duration::from_secs(10);
 const RECONNECTS: Duration = Duration::from_millis(500);
+/// After so many events in a row, more are likely to be on their way.
+const STREAK: usize = 16;
 /// A log that has more and sends nothing for this long has hung.
 const SILENCE: Duration = Duration::from_secs(90);
 /// How long a standby goes without a sign of the other follower before it says so.
@@ -45,6 +50,8 @@ struct Driver<L: Log> {
     read: Option<Saved<L::Position>>,
     batches: u64,
     saved: Option<(Saved<L::Position>, Instant)>,
+    /// Since when saving has failed, and why.
+    unsaved: Option<(Instant, FollowError)>,
     /// Why there is no position, if the server has said that it is lost.
     lost: Option<String>,
     was_current: bool,
@@ -62,6 +69,7 @@ pub async fn start<L: Log>(setup: Setup) -> Followed<Following> {
         read: None,
         batches: 0,
         saved: None,
+        unsaved: None,
         lost: None,
         was_current: false,
         next_survey: Instant::now(),
@@ -137,7 +145,7 @@ impl<L: Log> Driver<L> {
                 Ok(Some(log))
             }
             Opened::Taken(end) => {
-                self.read = None;
+                (self.read, self.lost) = (None, None);
                 self.stand_by(stored.ok(), end, asked);
                 Ok(None)
             }
@@ -277,6 +285,7 @@ impl<L: Log> Driver<L> {
             self.flush(log, changes).await?;
         }
         self.save(Some(log)).await;
+        self.progress.show_trouble(log.trouble().or(self.unsaved.clone().map(|(_, fault)| fault)));
         if self.applier.is_done() {
             self.progress.lag.reach(&log.place().position);
             self.settled().inspect(|settled| self.progress.settle(&settled.position));
@@ -293,26 +302,37 @@ impl<L: Log> Driver<L> {
         let Some(place) = self.settled().filter(|_| self.applier.is_done()) else { return };
         let is_known =
             self.saved.as_ref().is_some_and(|(saved, at)| *saved == place && at.elapsed() < SAVES);
-        if !is_known
-            && self.setup.wall.admin().save_position(&self.name, place.to_text()).await.is_ok()
-        {
+        if is_known {
+            return;
+        }
+        match self.setup.wall.admin().save_position(&self.name, place.to_text()).await {
+            Ok(()) => (self.saved, self.unsaved) = (Some((place.clone(), Instant::now())), None),
+            Err(fault) => {
+                _ = self
+                    .unsaved
+                    .get_or_insert((Instant::now(), FollowError::Unsaved(fault.to_string())))
+            }
+        }
+        if self.unsaved.as_ref().is_none_or(|(since, _)| since.elapsed() > UNSAVED) {
             log.into_iter().for_each(|log| log.confirm(&place.position));
-            self.saved = Some((place, Instant::now()));
         }
     }
 }
 
 /// Takes `first`, and whatever else has arrived, up to a batch.
 pub async fn gather<L: Log>(log: &mut L, first: L::Event) -> Followed<Changes> {
-    let mut changes = Changes::default();
+    let (mut changes, mut streak) = (Changes::default(), 1);
     log.take(first, &mut changes).await?;
     for _ in 0..8 * BATCH {
-        let has_room = changes.len() < BATCH;
-        let Some(event) = has_room.then(|| unconstrained(log.next()).now_or_never()).flatten()
-        else {
+        if changes.len() >= BATCH {
             break;
-        };
-        log.take(event?, &mut changes).await?;
+        }
+        match unconstrained(log.next()).now_or_never() {
+            Some(event) => log.take(event?, &mut changes).await.map(|()| streak += 1)?,
+            // Another task may be reading ahead, and need this thread for it.
+            None if std::mem::take(&mut streak) >= STREAK => yield_now().await,
+            None => break,
+        }
     }
     Ok(changes)
 }

@@ -18,6 +18,9 @@ pub enum FollowError {
     /// The server's log no longer holds the position.
     #[error("the position is lost: {0}")]
     Lost(String),
+    /// The remote tier does not take the position.
+    #[error("the position is not being saved, so a restart will invalidate broadly: {0}")]
+    Unsaved(String),
     /// A warm-up's loads failed.
     #[error("the warm-up failed: {0}")]
     Unloaded(String),

@@ -65,7 +65,7 @@ pub struct Status {
     pub broad: u64,
     /// Why it last did.
     pub last_broad: Option<String>,
-    /// Why it is reconnecting, if it is.
+    /// Why it is reconnecting, or else what needs attention while it follows.
     pub fault: Option<FollowError>,
 }
 

@@ -1,6 +1,6 @@
 //! What the driver needs of a database's log, and what a log is given.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -72,6 +72,11 @@ pub trait Log: Sized + Send + 'static {
     fn confirm(&mut self, _: &Self::Position) {}
 
     fn kinds(&self) -> &Kinds;
+
+    /// What keeps some changes out of the log, though it can be read.
+    fn trouble(&self) -> Option<FollowError> {
+        None
+    }
 
     /// See [`Follower::warm_since`].
     fn warm(setup: &Arc<Setup>, since: &str) -> impl Future<Output = Followed<u64>> + Send;
@@ -174,6 +179,16 @@ impl Setup {
         0..self.actions.len()
     }
 
+    /// The end of a sentence that names the tables of `actions`.
+    pub fn concerning(&self, actions: &[usize]) -> String {
+        let tables =
+            BTreeSet::from_iter(actions.iter().map(|action| &*self.actions[*action].table));
+        match Vec::from_iter(tables).join(", ") {
+            none if none.is_empty() => ", which concerns cached queries and no rule".into(),
+            tables => format!(", which concerns cached queries and the rules for {tables}"),
+        }
+    }
+
     /// Refuses rules that do not fit at the first start. Afterwards it only says so.
     pub fn check(&self, kinds: &Kinds, is_first: bool) -> Followed<()> {
         for (action, kinds) in self.actions.iter().zip(kinds) {
@@ -182,7 +197,9 @@ impl Setup {
             if is_first {
                 return Err(FollowError::Config(fault));
             }
-            tracing::warn!("{fault}; each change to the table now invalidates broadly");
+            tracing::warn!(
+                "{fault}; until it does, each of its changes that is logged invalidates broadly"
+            );
         }
         Ok(())
     }

@@ -79,6 +79,12 @@ impl<P: Position> Progress<P> {
         board.behind_since.get_or_insert(self.lag.last_reached());
     }
 
+    /// Something is wrong, though it is following.
+    pub fn show_trouble(&mut self, trouble: Option<FollowError>) {
+        trouble.iter().for_each(|trouble| self.warn(trouble.to_string()));
+        self.board.lock().status.fault = trouble;
+    }
+
     pub fn count_rows(&self, rows: u64) {
         self.board.lock().status.rows += rows;
     }

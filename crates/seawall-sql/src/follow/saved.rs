@@ -20,9 +20,9 @@ pub struct Saved<P> {
     /// Tells a failover from a restart.
     pub server: String,
     pub position: P,
-    /// Where the log does not show changes of schema: a digest of each rule's table, and under the
-    /// empty name one of the whole database.
-    pub schema: BTreeMap<String, String>,
+    /// What shows a change that the log does not. In MySQL, which file the position is in. In
+    /// PostgreSQL, a digest of each rule's table, and under the empty name one of the whole database.
+    pub marks: BTreeMap<String, String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -38,15 +38,15 @@ impl<P: Position> Saved<P> {
     }
 
     pub fn to_text(&self) -> String {
-        let Self { server, position, schema } = self.clone();
-        let saved = Saved { server, position: position.to_string(), schema };
+        let Self { server, position, marks } = self.clone();
+        let saved = Saved { server, position: position.to_string(), marks };
         serde_json::to_string(&Stored { format: 1, saved }).expect("it is all text")
     }
 
     pub fn parse(text: &str) -> Option<Self> {
         let Stored { format: 1, saved } = serde_json::from_str(text).ok()? else { return None };
-        let Saved { server, position, schema } = saved;
-        Some(Self { server, position: position.parse().ok()?, schema })
+        let Saved { server, position, marks } = saved;
+        Some(Self { server, position: position.parse().ok()?, marks })
     }
 }
 

@@ -1,12 +1,14 @@
 //! What the log does not spell out invalidates broadly, and says so.
 
-use seawall_sql::Following;
+use seawall_sql::{Follower, Following, Rule, State};
 use seawall_testbed::Brand;
 
-use crate::support::{AnyDb, Site, on_servers};
+use crate::support::{AnyDb, Site, connect, on_servers};
 
 on_servers! {
     [MariaDb, MySql, Postgres]: truncation_and_changes_of_schema_invalidate_broadly;
+    [MariaDb]: a_cascade_counts_though_its_key_is_gone_or_its_parent_is_versioned;
+    [Postgres]: a_table_that_leaves_the_publication_is_a_lasting_fault, bytes_that_are_no_text_do_not_stop_it;
     [MariaDb, MySql]: rows_that_are_logged_in_other_ways_invalidate_broadly;
 }
 
@@ -84,24 +86,18 @@ async fn rows_that_are_logged_in_other_ways_invalidate_broadly(brand: Brand) {
     let (by_text, tags) =
         ("SET binlog_format = STATEMENT;", "article:1 author:1 author:2 author:3");
     for (sql, missing, cause) in [
-        (format!("{by_text} {update}"), "all", "UPDATE statement, and not its rows"),
+        (format!("{by_text} {update}"), "all", "(UPDATE), and not its rows"),
         (
             format!("{by_text} USE other; {}", update.replace("articles", "news.articles")),
             "all",
             "UPDATE",
         ),
-        (
-            format!(
-                "{by_text} USE other; INSERT INTO articles VALUES (1, 1, 'x'); DROP TABLE articles"
-            ),
-            "",
-            "",
-        ),
+        ("USE other; INSERT INTO articles VALUES (1, 1, 'x'); DROP TABLE articles".into(), "", ""),
         (format!("SET binlog_row_image = MINIMAL; {update}"), tags, "lacks a value"),
         (
             format!("XA START 'a'; {update}; XA END 'a'; XA PREPARE 'a'; XA COMMIT 'a'"),
             "all",
-            "XA COMMIT",
+            "(XA)",
         ),
         (
             format!("BEGIN; SAVEPOINT s; {update}; COMMIT; ANALYZE TABLE articles; FLUSH LOGS"),
@@ -109,6 +105,11 @@ async fn rows_that_are_logged_in_other_ways_invalidate_broadly(brand: Brand) {
             "",
         ),
         (update.into(), "article:1 author:1", ""),
+        (
+            "CREATE TABLE copy LIKE articles; ALTER TABLE copy COMMENT 'of articles'".into(),
+            "",
+            "no rule",
+        ),
     ] {
         expect(&site, &following, &sql, missing, cause).await;
     }
@@ -130,4 +131,60 @@ async fn rows_that_are_logged_in_other_ways_invalidate_broadly(brand: Brand) {
     expect(&site, &following, large, "all", "compressed").await;
     let long = format!("ALTER TABLE authors COMMENT '{}'", "x".repeat(500));
     expect(&site, &following, &long, "all", "type 165").await;
+}
+
+async fn a_cascade_counts_though_its_key_is_gone_or_its_parent_is_versioned(brand: Brand) {
+    let site = Site::start(brand).await;
+    site.server.run(
+        "CREATE TABLE desks (id INT PRIMARY KEY) WITH SYSTEM VERSIONING; INSERT INTO desks VALUES (1), (2);
+        ALTER TABLE authors ADD CONSTRAINT desk FOREIGN KEY (id) REFERENCES desks (id) ON DELETE CASCADE;
+        ALTER TABLE articles ADD FOREIGN KEY (author_id) REFERENCES authors (id) ON DELETE CASCADE",
+    );
+    let following = site.follow([Site::rule()]).await;
+    expect(&site, &following, "DELETE FROM desks WHERE id = 1", "all", "a foreign key").await;
+    following.stop().await;
+    site.server.run("DELETE FROM desks; ALTER TABLE authors DROP FOREIGN KEY desk");
+    let _again = site.follow([Site::rule()]).await;
+    assert_eq!(site.missing().await, "all");
+}
+
+async fn a_table_that_leaves_the_publication_is_a_lasting_fault(brand: Brand) {
+    let site = Site::start(brand).await;
+    site.server.run("CREATE PUBLICATION few FOR TABLE articles, authors");
+    let follower =
+        site.follower().await.rule(Site::rule()).rule(Rule::table("authors").tag("author:{id}"));
+    let following = site.begin(follower.publication("few")).await;
+    site.write(
+        &following,
+        "ALTER TABLE authors RENAME TO old; CREATE TABLE authors (id int PRIMARY KEY)",
+    )
+    .await;
+    site.server.restart();
+    site.catch_up(&following).await;
+    expect(&site, &following, "DELETE FROM articles WHERE id = 3", "article:3 author:2", "").await;
+    let status = following.status();
+    let fix = "ALTER PUBLICATION few ADD TABLE public.authors;";
+    assert!(status.state == State::Following && status.fault.unwrap().to_string().contains(fix));
+    site.write(&following, fix).await;
+    assert_eq!(following.status().fault, None);
+}
+
+async fn bytes_that_are_no_text_do_not_stop_it(brand: Brand) {
+    let site = Site::start(brand).await;
+    site.server.run("CREATE DATABASE raw ENCODING SQL_ASCII TEMPLATE template0");
+    site.server.run("\\c raw\nCREATE TABLE articles (id int PRIMARY KEY, title text); CREATE PUBLICATION seawall FOR ALL TABLES");
+    let follower = Follower::new(
+        &connect(&site.redis.url()).await,
+        &site.server.url().replace("/news", "/raw"),
+    );
+    let following =
+        site.begin(follower.rule(Rule::table("articles").invalidate("articles", ["id"]))).await;
+    expect(
+        &site,
+        &following,
+        "\\c raw\nINSERT INTO articles VALUES (1, E'caf\\351')",
+        "article:1",
+        "",
+    )
+    .await;
 }

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU16, Ordering::Relaxed};
 use std::time::Duration;
 
 use seawall::Seawall;
-use seawall_sql::{Follower, Following, State};
+use seawall_sql::{FollowError, Follower, Following, Rule, State};
 use seawall_testbed::{Brand, Database};
 use tokio::io::copy_bidirectional;
 use tokio::net::{TcpListener, TcpStream};
@@ -17,7 +17,8 @@ on_servers! {
         a_follower_goes_on_from_its_position_unless_that_is_lost,
         the_database_and_redis_can_each_go_away,
         two_followers_do_no_harm;
-    [MariaDb, MySql]: gtids_are_followed_across_a_failover;
+    [MariaDb, MySql]: gtids_are_followed_across_a_failover, a_log_that_was_reset_is_not_trusted;
+    [Postgres]: plain_keys_that_a_snapshot_brings_back_go_again, a_position_that_is_refused_is_a_fault;
 }
 
 const ONE: &str = "UPDATE articles SET title = concat(title, 'x') WHERE id = 1";
@@ -204,4 +205,58 @@ async fn gtids_are_followed_across_a_failover(brand: Brand) {
     let following = site.begin(follower).await;
     assert_eq!(site.missing().await, "all");
     assert!(following.status().last_broad.unwrap().contains("lacks transactions"));
+}
+
+async fn a_log_that_was_reset_is_not_trusted(brand: Brand) {
+    let site = Site::start(brand).await;
+    let following = site.follow([Site::rule()]).await;
+    let rotated = format!("FLUSH LOGS; FLUSH LOGS; {ONE}");
+    let (following, missing, cause) = restart(&site, following, &rotated).await;
+    assert_eq!((&*missing, cause), ("article:1 author:1", None));
+
+    let reset = if brand == Brand::MySql { "RESET BINARY LOGS AND GTIDS" } else { "RESET MASTER" };
+    let others = "UPDATE authors SET name = concat(name, 'x');".repeat(12);
+    let (following, missing, cause) =
+        restart(&site, following, &format!("{ONE}; {reset}; {others}")).await;
+    assert!(
+        missing == "all" && cause.as_ref().unwrap().contains("has been reset"),
+        "{missing} {cause:?}"
+    );
+
+    if brand == Brand::MySql {
+        site.write(
+            &following,
+            "SET GLOBAL gtid_purged = '+3e11fa47-71ca-11e1-9e33-c80aa9429562:1-5'",
+        )
+        .await;
+        assert_eq!(site.missing().await, "all");
+    }
+}
+
+async fn plain_keys_that_a_snapshot_brings_back_go_again(brand: Brand) {
+    let site = Site::start(brand).await;
+    let following = site.follow([Rule::table("articles").delete("page:{id}")]).await;
+    site.redis.run(&["MSET", "page:1", "old", "other", "kept"]);
+    site.redis.run(&["SAVE"]);
+    site.write(&following, ONE).await;
+    site.redis.restart();
+    eventually("the key goes again", async || !site.redis.query::<bool>(&["EXISTS", "page:1"]))
+        .await;
+    assert!(site.redis.query::<bool>(&["EXISTS", "other"]));
+}
+
+async fn a_position_that_is_refused_is_a_fault(brand: Brand) {
+    let site = Site::start(brand).await;
+    let following = site.follow([Site::rule()]).await;
+    site.redis.run(&["CONFIG", "SET", "maxmemory", "1"]);
+    site.server.run(ONE);
+    eventually("it says so", async || {
+        matches!(following.status().fault, Some(FollowError::Unsaved(_)))
+    })
+    .await;
+    let end = site.server.run("SELECT pg_current_wal_flush_lsn()");
+    let is_released = format!("SELECT confirmed_flush_lsn >= '{end}' FROM pg_replication_slots");
+    eventually("the log is let go", async || site.server.run(&is_released) == "t").await;
+    site.redis.run(&["CONFIG", "SET", "maxmemory", "0"]);
+    eventually("it recovers", async || following.status().fault.is_none()).await;
 }

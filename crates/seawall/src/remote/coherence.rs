@@ -35,6 +35,7 @@ pub(super) struct Coherence {
     pub tags: Arc<Tags>,
     queue: Arc<Queue>,
     listening: AtomicBool,
+    pub restarts: AtomicU64,
     /// `u64::MAX` on a store with no channel, where no entry is covered.
     horizon: AtomicU64,
     /// By prefix.
@@ -74,8 +75,8 @@ impl Coherence {
     ) -> Self {
         let bound = bound.as_nanos().min(1 << 61) as u64;
         let bells = (0..BELLS).map(|_| Bell::default()).collect();
-        let (listening, horizon, caches) = Default::default();
-        Self { id, bound, clock, names, tags, queue, listening, horizon, caches, bells }
+        let (listening, restarts, horizon, caches) = Default::default();
+        Self { id, bound, clock, names, tags, queue, listening, restarts, horizon, caches, bells }
     }
 
     pub fn add(&self, prefix: &[u8], validity: Arc<Validity>, cache: Weak<dyn Follower>) {
@@ -150,6 +151,7 @@ impl Observer for Coherence {
     }
 
     fn restarted(&self) {
+        self.restarts.fetch_add(1, Release);
         self.queue.replay();
     }
 

@@ -88,6 +88,8 @@ pub struct RemoteStatus {
     pub listening: bool,
     /// Invalidations that have yet to reach a node.
     pub queued: usize,
+    /// How often a node has been seen to restart, or to be replaced.
+    pub restarts: u64,
 }
 
 impl Remote {
@@ -142,7 +144,8 @@ impl Remote {
 
     pub fn status(&self) -> RemoteStatus {
         let (nodes, listening) = (self.router.status(), self.coherence.moment().covered);
-        RemoteStatus { nodes, listening, queued: self.queue.owed() }
+        let restarts = self.coherence.restarts.load(Relaxed);
+        RemoteStatus { nodes, listening, queued: self.queue.owed(), restarts }
     }
 
     pub fn namespace(&self) -> String {

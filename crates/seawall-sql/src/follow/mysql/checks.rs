@@ -23,7 +23,8 @@ const WANTED: [(&str, &str, &str); 5] = [
 const GTID_MODES: [&str; 4] = ["OFF", "OFF_PERMISSIVE", "ON_PERMISSIVE", "ON"];
 
 pub async fn problems(server: &mut Server, database: &str) -> Followed<Vec<Problem>> {
-    let rows = server.rows(VARIABLES).await?;
+    let mut rows = server.rows(VARIABLES).await?;
+    rows.extend(server.rows("SHOW GLOBAL STATUS LIKE 'Slave_running'").await?);
     let variables = HashMap::<_, _>::from_iter(
         rows.iter().filter_map(|row| Some((&**row.first()?, &**row.get(1)?))),
     );
@@ -67,7 +68,8 @@ fn settings(variables: &HashMap<&str, &str>, is_mariadb: bool) -> Vec<Problem> {
     if !is("log_bin", "ON") {
         problems.push(Problem::new("The server keeps no binary log.", restart("log_bin")));
     }
-    if is("read_only", "ON") && (is("log_slave_updates", "OFF") || is("log_replica_updates", "OFF"))
+    if (is("read_only", "ON") || is("Slave_running", "ON"))
+        && (is("log_slave_updates", "OFF") || is("log_replica_updates", "OFF"))
     {
         let finding = "The server is a replica, and does not log what it replicates.";
         problems.push(Problem::new(finding, restart("log_slave_updates")));

@@ -47,15 +47,16 @@ impl Gtids {
     pub fn add(&mut self, gtid: Gtid) {
         match gtid {
             Gtid::MySql { source, tag, number } => {
-                insert(
-                    self.sources.entry((source, tag)).or_default(),
-                    number..number.saturating_add(1),
-                );
+                self.add_range((source, tag), number..number.saturating_add(1))
             }
             Gtid::MariaDb { domain, server, number } => {
                 _ = self.domains.insert(domain, (server, number))
             }
         }
+    }
+
+    pub fn add_range(&mut self, source: (Uuid, String), numbers: Range<u64>) {
+        insert(self.sources.entry(source).or_default(), numbers);
     }
 
     pub fn sids(&self) -> Vec<Sid<'static>> {
@@ -82,7 +83,7 @@ impl Gtids {
             let (first, last) = part.split_once('-').unwrap_or((part, part));
             let range = first.parse().ok()?..last.parse::<u64>().ok()?.checked_add(1)?;
             let range = Some(range).filter(|range| !range.is_empty())?;
-            insert(self.sources.entry((source, tag.clone())).or_default(), range);
+            self.add_range((source, tag.clone()), range);
         }
         Some(())
     }

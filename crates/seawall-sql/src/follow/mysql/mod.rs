@@ -1,6 +1,7 @@
 //! The binary log of MySQL and MariaDB.
 
 mod checks;
+mod files;
 mod gtid;
 mod image;
 mod schema;
@@ -13,12 +14,13 @@ use std::time::{Duration, SystemTime};
 
 use foldhash::HashMap;
 use futures_util::StreamExt;
-use mysql_async::binlog::events::{Event, EventData, GtidEvent, RotateEvent, TableMapEvent};
+use mysql_async::binlog::events::{Event, EventData, GtidEvent, TableMapEvent};
 use mysql_async::{BinlogStream, Error};
 
+use self::files::{Files, MARIADB_GTID_LIST};
 use self::gtid::{Gtid, Gtids};
 use self::schema::Schema;
-use self::server::{Offset, Server, Visible, file_number, offset};
+use self::server::{Offset, Server, Visible, offset};
 use self::table::Table;
 use super::FollowError;
 use super::changes::Changes;
@@ -30,24 +32,27 @@ use super::watch::Kinds;
 
 /// The server cannot send the log from where it was asked to.
 const CANNOT_SEND: u16 = 1236;
+/// In a position's marks.
+const FILE: &str = "file";
 const MOST_TABLES: usize = 10_000;
 
 /// The types of event.
 mod kind {
     pub const QUERY: u8 = 2;
     pub const ROTATE: u8 = 4;
+    pub const FORMAT: u8 = 15;
     pub const XID: u8 = 16;
     pub const TABLE_MAP: u8 = 19;
     pub const ROWS: [u8; 6] = [23, 24, 25, 30, 31, 32];
     pub const HEARTBEATS: [u8; 2] = [27, 41];
     pub const GTIDS: [u8; 2] = [33, 42];
     pub const ANONYMOUS_GTID: u8 = 34;
+    pub const PREVIOUS_GTIDS: u8 = 35;
     pub const MARIADB_GTID: u8 = 162;
     /// Partial JSON, and MariaDB's compressed ones. Each starts with its table's id.
     pub const UNREADABLE_ROWS: [u8; 7] = [39, 166, 167, 168, 169, 170, 171];
     /// Those that describe the log, or accompany an event that says what changed.
-    pub const HARMLESS: [u8; 19] =
-        [3, 5, 9, 11, 13, 14, 15, 17, 28, 29, 35, 36, 37, 38, 40, 160, 161, 163, 164];
+    pub const HARMLESS: [u8; 16] = [3, 5, 9, 11, 13, 14, 17, 28, 29, 36, 37, 38, 40, 160, 161, 164];
 }
 
 pub struct Binlog {
@@ -61,7 +66,7 @@ pub struct Binlog {
     position: Gtids,
     /// The transaction that is being read.
     current: Option<Gtid>,
-    file: Option<u64>,
+    files: Files,
     /// In MariaDB, a place within the last transaction.
     offset: Offset,
     committed: Option<SystemTime>,
@@ -92,7 +97,7 @@ impl Binlog {
     async fn start(
         setup: &Arc<Setup>,
         mut server: Server,
-        position: Gtids,
+        (position, files): (Gtids, Files),
         is_first: bool,
     ) -> Followed<Self> {
         let reader = Server::connect(setup).await?;
@@ -107,7 +112,7 @@ impl Binlog {
         let schema = Schema::read(&mut server, setup, is_first).await?;
         let stream = reader.stream(&position).await?;
         let (setup, tables) = (setup.clone(), HashMap::default());
-        let (current, file, committed) = (None, None, None);
+        let (current, committed) = (None, None);
         Ok(Self {
             setup,
             stream,
@@ -116,7 +121,7 @@ impl Binlog {
             tables,
             position,
             current,
-            file,
+            files,
             offset,
             committed,
             visible,
@@ -134,7 +139,7 @@ impl Binlog {
             Some(SystemTime::UNIX_EPOCH + Duration::from_secs(u64::from(header.timestamp()) + 1));
         self.current = Some(if header.event_type_raw() == kind::MARIADB_GTID {
             let (number, rest) = event.data().split_first_chunk()?;
-            self.offset = self.offset.max((self.file?, header.log_pos().into()));
+            self.offset = self.offset.max((self.files.number?, header.log_pos().into()));
             let (number, domain) =
                 (u64::from_le_bytes(*number), u32::from_le_bytes(*rest.first_chunk()?));
             Gtid::MariaDb { domain, server: header.server_id(), number }
@@ -143,18 +148,6 @@ impl Binlog {
             let tag = gtid.tag().map_or(String::new(), |tag| tag.to_string());
             Gtid::MySql { source: uuid::Uuid::from_bytes(gtid.sid()), tag, number: gtid.gno() }
         });
-        Some(())
-    }
-
-    fn rotate(&mut self, event: &Event) -> Option<()> {
-        let rotate = event.read_event::<RotateEvent<'_>>().ok()?;
-        let name = rotate.name_raw();
-        // The first comes before the format is known, so it may still end in its checksum.
-        let unchecked = name.get(..name.len().wrapping_sub(4)).filter(|_| self.file.is_none());
-        let is_plausible =
-            |name: &&[u8]| name.len() > 7 && name[name.len() - 6..].iter().all(u8::is_ascii_digit);
-        self.file =
-            unchecked.filter(is_plausible).and_then(file_number).or_else(|| file_number(name));
         Some(())
     }
 
@@ -220,11 +213,14 @@ impl Log for Binlog {
             _ if saved.server != server.id && !past.was_current => {
                 Err("the database failed over while the follower was behind".into())
             }
-            saved => Ok(saved.position),
+            mut saved => {
+                let made = saved.marks.remove(FILE).filter(|_| saved.server == server.id);
+                Ok((saved.position, Files::new(made)))
+            }
         });
         let position = position.unwrap_or_else(|cause| {
             changes.whole(&setup.database, setup.all(), cause);
-            end
+            (end, Files::new(None))
         });
         Self::start(setup, server, position, past.is_first).await.map(Opened::Reading)
     }
@@ -253,7 +249,20 @@ impl Log for Binlog {
             kind::ANONYMOUS_GTID => {
                 return Err(FollowError::Lost("a transaction has no GTID".into()));
             }
-            kind::ROTATE => self.rotate(&event),
+            kind::ROTATE => self.files.rotate(&event),
+            kind::FORMAT => {
+                self.end_transaction();
+                self.files.begin(&event);
+                Some(())
+            }
+            kind::PREVIOUS_GTIDS | MARIADB_GTID_LIST if self.files.fits(&event, &self.position) => {
+                Some(())
+            }
+            kind::PREVIOUS_GTIDS | MARIADB_GTID_LIST => {
+                return Err(FollowError::Lost(
+                    "the log has been reset, and its GTIDs used again".into(),
+                ));
+            }
             kind::QUERY => match event.read_data() {
                 Ok(Some(EventData::QueryEvent(query))) => {
                     if statement::take(
@@ -283,7 +292,7 @@ impl Log for Binlog {
         Saved {
             server: self.server.id.clone(),
             position: self.position.clone(),
-            schema: Default::default(),
+            marks: self.files.made.iter().map(|made| (FILE.into(), made.clone())).collect(),
         }
     }
 
@@ -314,6 +323,12 @@ impl Log for Binlog {
     }
 
     async fn survey(&mut self, _: &mut Changes) -> Followed<Gtids> {
+        // A restored dump marks its transactions as done, and the log never has them.
+        if !self.position.covers(&self.server.purged().await?) {
+            return Err(FollowError::Lost(
+                "the server has transactions that are not in its log".into(),
+            ));
+        }
         self.server.end().await
     }
 
@@ -327,7 +342,8 @@ impl Log for Binlog {
             .map_err(|fault| FollowError::Config(format!("the position is wrong: {fault}")))?;
         let mut server = Self::checked(setup).await?;
         let end = server.end().await?;
-        let (mut log, mut count) = (Self::start(setup, server, since, true).await?, 0);
+        let (mut log, mut count) =
+            (Self::start(setup, server, (since, Files::new(None)), true).await?, 0);
         while !log.position.covers(&end) {
             let silent = |_| database("its log is silent");
             let first = tokio::time::timeout(LONG_PATIENCE, log.next()).await.map_err(silent)??;

@@ -1,7 +1,7 @@
 //! The followed database's tables as they are now, and how the rules fit them.
 //!
 //! The log may be from before a change of schema. That change is still to come, and invalidates
-//! broadly, so a key that is wrong meanwhile does no harm.
+//! broadly all that it could have made wrong meanwhile (`statement.rs`).
 
 use super::server::{Server, quoted};
 use crate::catalog::facts::{Fact, queries};
@@ -17,6 +17,9 @@ const COLUMNS: &str = "SELECT c.table_name, table_type, column_name, data_type, 
 FROM information_schema.columns c JOIN information_schema.tables t ON t.table_name = c.table_name
 WHERE c.table_schema = DATABASE() AND t.table_schema = DATABASE()";
 
+const ROW_ENDS: &str = "SELECT lower(table_name), column_name FROM information_schema.columns
+WHERE table_schema = DATABASE() AND generation_expression = 'ROW END'";
+
 const SUPPORTED: &str = "integers but TINYINT(1), CHAR, VARCHAR, TEXT and ENUM in UTF-8, ASCII or latin1, DATE and UUID";
 
 pub struct Schema {
@@ -24,6 +27,7 @@ pub struct Schema {
     pub kinds: Kinds,
     /// Each action's table.
     tables: Vec<Id>,
+    row_ends: Vec<Fact>,
 }
 
 impl Schema {
@@ -35,6 +39,7 @@ impl Schema {
         }
         let columns =
             if setup.actions.is_empty() { Vec::new() } else { server.rows(COLUMNS).await? };
+        let row_ends = server.rows(ROW_ENDS).await?;
         let own = format!("{}.", setup.database.to_lowercase());
         let table = |action: &Action| {
             let name = action.table.to_lowercase();
@@ -44,7 +49,17 @@ impl Schema {
         let fit = |(action, (_, table)): (&Action, &Id)| kinds(action, table, &columns, is_first);
         let kinds = setup.actions.iter().zip(&tables).map(fit).collect();
         setup.check(&kinds, is_first)?;
-        Ok(Self { catalog: Catalog::new(Dialect::MySql, &setup.database, facts), kinds, tables })
+        Ok(Self {
+            catalog: Catalog::new(Dialect::MySql, &setup.database, facts),
+            kinds,
+            tables,
+            row_ends,
+        })
+    }
+
+    /// The column that MariaDB sets in place of deleting a row, if the table is system-versioned.
+    pub fn row_end(&self, table: &str) -> &str {
+        self.row_ends.iter().find(|row| row[0] == table).map_or("row_end", |row| &row[1])
     }
 
     /// The actions of the tables that `picks` picks.

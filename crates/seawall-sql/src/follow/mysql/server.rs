@@ -137,6 +137,15 @@ impl Server {
         gtids.parse().map_err(database)
     }
 
+    /// What MySQL has done and no longer has in its log.
+    pub async fn purged(&mut self) -> Followed<Gtids> {
+        if self.is_mariadb {
+            return Ok(Gtids::default());
+        }
+        let [gtids] = self.row("SELECT @@global.gtid_purged").await?;
+        gtids.parse().map_err(database)
+    }
+
     /// The file, the offset in it, and the databases that are logged alone or not at all.
     pub async fn log_status(&mut self) -> Result<Fact, Error> {
         let is_renamed = !self.is_mariadb && self.connection.server_version() >= (8, 2, 0);

@@ -16,6 +16,8 @@ pub struct Table {
     name: String,
     watch: Watch,
     cascades: Vec<Cascade>,
+    /// The place of a column whose change can mean a delete.
+    row_end: Option<usize>,
     /// `None` if its rows cannot be read.
     layouts: Option<Vec<Layout>>,
     /// For each column, its labels if it is an enum.
@@ -86,14 +88,14 @@ impl Table {
             cascades: schema.catalog.keys_to(&table).map(cascade).collect(),
             layouts: types.iter().enumerate().map(layout).collect(),
             labels: types.iter().map(labels).map(Option::unwrap_or_default).collect(),
+            row_end: place(schema.row_end(&table.1)),
             name: table.1,
         })
     }
 
     /// Any of its rows may have changed.
     pub fn lose(&self, changes: &mut Changes, cause: &str) {
-        let cascades =
-            self.cascades.iter().flat_map(|one| one.on_delete.iter().chain(&one.on_update));
+        let cascades = self.cascades.iter().flat_map(|one| one.watches(true, true));
         for watch in cascades.chain([&self.watch]) {
             watch.lose(changes, || format!("{cause} for {}", self.name));
         }
@@ -104,9 +106,10 @@ impl Table {
         let present = [event.columns_before_image(), event.columns_after_image()];
         let [before, after] =
             present.map(|bits| bits.map(|bits| Vec::from_iter(bits.iter().by_vals())));
+        let may_end = after.is_none() || self.row_end.is_some();
         let may_act =
-            |cascade: &Cascade| cascade.watch(before.is_some(), after.is_some()).is_some();
-        if !self.watch.needs_rows() && !self.cascades.iter().any(may_act) {
+            |cascade: &Cascade| cascade.watches(may_end, after.is_some()).next().is_some();
+        if !self.watch.needs_rows() && (before.is_none() || !self.cascades.iter().any(may_act)) {
             changes.rows += 1;
             return;
         }
@@ -156,9 +159,11 @@ impl Table {
         };
         changes.rows += 1;
         take(&self.watch, changes);
-        let differs = |columns: &Vec<usize>| columns.iter().any(|at| old.get(*at) != new.get(*at));
-        for cascade in self.cascades.iter().filter(|one| one.columns.as_ref().is_none_or(differs)) {
-            if let Some(watch) = cascade.watch(!old.is_empty(), !new.is_empty()) {
+        let differs = |at: &usize| old.get(*at) != new.get(*at);
+        let has_ended = new.is_empty() || self.row_end.iter().any(differs);
+        for cascade in self.cascades.iter().filter(|_| !old.is_empty()) {
+            let is_rekeyed = cascade.columns.as_ref().is_none_or(|all| all.iter().any(differs));
+            for watch in cascade.watches(has_ended, is_rekeyed && !new.is_empty()) {
                 watch.touch(changes);
                 take(watch, changes);
             }
@@ -167,8 +172,9 @@ impl Table {
 }
 
 impl Cascade {
-    fn watch(&self, has_old: bool, has_new: bool) -> Option<&Watch> {
-        if has_new { &self.on_update } else { &self.on_delete }.as_ref().filter(|_| has_old)
+    fn watches(&self, deleted: bool, updated: bool) -> impl Iterator<Item = &Watch> {
+        let on_delete = self.on_delete.iter().filter(move |_| deleted);
+        on_delete.chain(self.on_update.iter().filter(move |_| updated))
     }
 }
 

@@ -2,11 +2,9 @@
 
 use super::schema::Schema;
 use super::server::{NAME, Server};
+use crate::catalog::facts::Fact;
 use crate::follow::Problem;
 use crate::follow::log::{Followed, Setup};
-
-pub const KEYLESS: &str =
-    "A rule needs the old value of a column that is not in the table's replica identity.";
 
 const SETTINGS: &str = "SELECT current_setting('server_version_num'), current_setting('wal_level'),
     current_setting('synchronous_standby_names'), quote_ident(current_user),
@@ -15,7 +13,7 @@ const SETTINGS: &str = "SELECT current_setting('server_version_num'), current_se
 FROM pg_roles WHERE rolname = current_user";
 
 const PUBLICATION: &str = "SELECT puballtables::text,
-    (pubinsert AND pubupdate AND pubdelete AND pubtruncate)::text
+    (pubinsert AND pubupdate AND pubdelete AND pubtruncate AND NOT pubviaroot)::text
 FROM pg_publication WHERE pubname = $1";
 
 /// The user's tables that hold rows: each one's oid, its name, whether all its rows are in the
@@ -25,8 +23,7 @@ const TABLES: &str = "WITH published AS MATERIALIZED (SELECT c.oid FROM pg_publi
     JOIN pg_class c ON relnamespace = n.oid AND relname = tablename
     WHERE pubname = $1 AND to_jsonb(p) ->> 'rowfilter' IS NULL)
 SELECT c.oid::text, format('%I.%I', nspname, relname),
-    (c.oid IN (SELECT oid FROM published) OR EXISTS (SELECT FROM pg_partition_ancestors(c.oid) a
-        WHERE a.relid IN (SELECT oid FROM published)))::text,
+    (c.oid IN (SELECT oid FROM published))::text,
     (relreplident = 'f' OR EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid AND indimmediate
         AND CASE relreplident WHEN 'd' THEN indisprimary WHEN 'i' THEN indisreplident END))::text
 FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
@@ -64,24 +61,32 @@ pub async fn of_server(server: &mut Server) -> Followed<Vec<Problem>> {
     Ok(problems)
 }
 
-/// Returns what stands in the way, and what the user should only know of.
+pub struct Findings {
+    pub has_publication: bool,
+    /// What stands in the way of a first start.
+    pub problems: Vec<Problem>,
+    /// What the user should only know of.
+    pub warnings: Vec<Problem>,
+}
+
 pub async fn of_tables(
     server: &mut Server,
     setup: &Setup,
     schema: &Schema,
     publication: &str,
-) -> Followed<(Vec<Problem>, Vec<Problem>)> {
+) -> Followed<Findings> {
     let (mut problems, mut warnings) = (Vec::new(), Vec::new());
     let found = server.row(PUBLICATION, &[publication]).await?;
     let tables = server.rows(TABLES, &[publication]).await?;
     let full = |name: &str| format!("ALTER TABLE {name} REPLICA IDENTITY FULL;");
+    let add = |row: &&Fact| format!("ALTER PUBLICATION {publication} ADD TABLE {};", row[1]);
 
     let is_wanted =
         |oid: &str| setup.publication.is_none() || found.is_none() || schema.has_rule(oid);
     let (missing, left_out): (Vec<_>, Vec<_>) =
         tables.iter().filter(|row| row[2] != "true").partition(|row| is_wanted(&row[0]));
-    let bare = |row: &&Vec<String>| row[3] != "true" && (row[2] == "true" || is_wanted(&row[0]));
-    let bare = Vec::from_iter(tables.iter().filter(bare).map(|row| full(&row[1])));
+    let is_bare = |row: &&Fact| row[3] != "true" && (row[2] == "true" || is_wanted(&row[0]));
+    let bare = Vec::from_iter(tables.iter().filter(is_bare).map(|row| full(&row[1])));
     let is_incomplete =
         found.as_ref().is_none_or(|[all, _]| all != "true" && setup.publication.is_none());
     if !bare.is_empty() {
@@ -92,38 +97,39 @@ pub async fn of_tables(
     }
     if is_incomplete {
         let drop = found.as_ref().map(|_| format!("DROP PUBLICATION {publication};"));
-        let fix =
-            drop.into_iter().chain([format!("CREATE PUBLICATION {publication} FOR ALL TABLES;")]);
-        let finding = format!(
-            "The database needs a publication `{publication}` of all its tables, made by a superuser."
-        );
-        problems.push(Problem::new(finding, fix));
-    } else if !missing.is_empty() {
-        let fix = missing
-            .iter()
-            .map(|row| format!("ALTER PUBLICATION {publication} ADD TABLE {};", row[1]));
+        let create = format!("CREATE PUBLICATION {publication} FOR ALL TABLES;");
+        let finding = "The database needs a publication of all its tables, made by a superuser.";
+        problems.push(Problem::new(finding, drop.into_iter().chain([create])));
+    } else if found.as_ref().is_some_and(|[_, is_plain]| is_plain != "true") {
+        let settings =
+            "publish = 'insert, update, delete, truncate', publish_via_partition_root = false";
+        let finding = "The publication leaves out some kinds of change, or the partitions' names.";
         problems.push(Problem::new(
-            "The publication leaves out tables that rules name, or filters their rows.",
-            fix,
+            finding,
+            [format!("ALTER PUBLICATION {publication} SET ({settings});")],
         ));
+    }
+    if !is_incomplete && !missing.is_empty() {
+        let finding = "The publication leaves out tables that rules name, or filters their rows.";
+        problems.push(Problem::new(finding, missing.iter().map(add)));
     }
     if !left_out.is_empty() {
-        let fix = left_out
-            .iter()
-            .map(|row| format!("ALTER PUBLICATION {publication} ADD TABLE {};", row[1]));
-        warnings.push(Problem::new(
-            "Cached queries of tables outside the publication are not followed.",
-            fix,
-        ));
-    }
-    if found.is_some_and(|[_, every_change]| every_change != "true") {
-        let fix = format!(
-            "ALTER PUBLICATION {publication} SET (publish = 'insert, update, delete, truncate');"
-        );
-        problems.push(Problem::new("The publication leaves out some kinds of change.", [fix]));
+        let finding = "Cached queries of tables outside the publication are not followed.";
+        warnings.push(Problem::new(finding, left_out.iter().map(add)));
     }
     if !schema.keyless.is_empty() {
-        problems.push(Problem::new(KEYLESS, schema.keyless.iter().map(|name| full(name))));
+        let finding = "A rule needs the old value of a column that is not in the replica identity.";
+        problems.push(Problem::new(finding, schema.keyless.iter().map(|name| full(name))));
     }
-    Ok((problems, warnings))
+    Ok(Findings { has_publication: found.is_some(), problems, warnings })
+}
+
+impl Findings {
+    /// Logs the warnings, and returns the problems.
+    pub fn report(self) -> Vec<Problem> {
+        self.warnings
+            .iter()
+            .for_each(|warning| tracing::warn!("the database needs attention:\n{warning}"));
+        self.problems
+    }
 }

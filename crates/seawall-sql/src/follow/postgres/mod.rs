@@ -26,6 +26,7 @@ use super::error::{database, refuse};
 use super::log::{Followed, Log, Opened, Past, Setup};
 use super::saved::Saved;
 use super::watch::Kinds;
+use super::{FollowError, Problem};
 use crate::catalog::id;
 
 const PUBLICATION: &str = "seawall";
@@ -43,6 +44,7 @@ pub struct Wal {
     /// A second connection, for questions.
     server: Server,
     schema: Schema,
+    problems: Vec<Problem>,
     tables: HashMap<u32, Table>,
     place: Saved<Place>,
     /// The transaction that is being read, and those that have been since they were last asked for.
@@ -61,20 +63,16 @@ impl Wal {
     async fn watch_schema(&mut self, changes: &mut Changes) -> Followed<()> {
         let Self { setup, server, schema, place, .. } = self;
         let before = schema.digests(server, setup).await?;
-        if before == place.schema {
+        if before == place.marks {
             return Ok(());
         }
         *schema = Schema::read(server, setup, false).await?;
-        let (problems, warnings) =
-            checks::of_tables(server, setup, schema, publication(setup)).await?;
-        problems
-            .iter()
-            .chain(&warnings)
-            .for_each(|problem| tracing::warn!("the database needs attention:\n{problem}"));
+        self.problems =
+            checks::of_tables(server, setup, schema, publication(setup)).await?.report();
         let mut now = schema.digests(server, setup).await?;
         // If it has changed again meanwhile, the next survey finds that out.
         now.extend(before.into_iter().filter(|(table, _)| table.is_empty()));
-        note_difference(setup, &std::mem::replace(&mut place.schema, now), &place.schema, changes);
+        note_difference(setup, &std::mem::replace(&mut place.marks, now), &place.marks, changes);
         for table in self.tables.values_mut() {
             *table = Table::new(table.relation.clone(), schema, setup);
         }
@@ -103,11 +101,9 @@ fn note_difference(setup: &Setup, old: &Digests, new: &Digests, changes: &mut Ch
         let differs = |action: &usize| {
             old.get(&setup.actions[*action].table) != new.get(&setup.actions[*action].table)
         };
-        changes.whole(
-            &setup.database,
-            setup.all().filter(differs),
-            "the schema has changed".into(),
-        );
+        let actions = Vec::from_iter(setup.all().filter(differs));
+        let cause = format!("the schema has changed{}", setup.concerning(&actions));
+        changes.whole(&setup.database, actions, cause);
     }
 }
 
@@ -128,15 +124,13 @@ impl Log for Wal {
             return Ok(Opened::Taken(Place { lsn: server.end().await?, xid: 0 }));
         }
         let schema = Schema::read(&mut server, setup, past.is_first).await?;
-        let (more, warnings) =
-            checks::of_tables(&mut server, setup, &schema, publication(setup)).await?;
-        problems.extend(more);
-        // Once it runs, a missing value only makes a rule invalidate broadly, which beats stopping.
-        problems.retain(|problem| past.is_first || problem.finding != checks::KEYLESS);
-        refuse(problems)?;
-        warnings
-            .iter()
-            .for_each(|warning| tracing::warn!("the database needs attention:\n{warning}"));
+        let findings = checks::of_tables(&mut server, setup, &schema, publication(setup)).await?;
+        // Once it has run, following the tables that it can is better than stopping.
+        if past.is_first || !problems.is_empty() || !findings.has_publication {
+            problems.extend(findings.problems.iter().cloned());
+            refuse(problems)?;
+        }
+        let problems = findings.report();
 
         let (end, identity) = (server.end().await?, server.identity().await?);
         let saved = past.saved.and_then(|saved| {
@@ -162,30 +156,26 @@ impl Log for Wal {
             (Place { lsn: from.max(kept), xid: snapshot.unborn.wrapping_sub(1) }, Vec::new());
         let position = match saved {
             Ok(saved) => {
-                note_difference(setup, &saved.schema, &digests, changes);
+                note_difference(setup, &saved.marks, &digests, changes);
                 saved.position
             }
             Err(cause) => {
                 changes.whole(&setup.database, setup.all(), cause);
-                ended.extend(
-                    server
-                        .rows(WAITING, &[])
-                        .await?
-                        .iter()
-                        .filter_map(|row| row[0].parse::<u32>().ok()),
-                );
+                let waiting = server.rows(WAITING, &[]).await?;
+                ended.extend(waiting.iter().filter_map(|row| row[0].parse::<u32>().ok()));
                 position
             }
         };
         // The schema may have changed while the slot was being made.
         let schema = Schema::read(&mut server, setup, false).await?;
-        let place = Saved { server: identity, position, schema: digests };
+        let place = Saved { server: identity, position, marks: digests };
         let (setup, tables, current, committed) = (setup.clone(), HashMap::default(), None, None);
         Ok(Opened::Reading(Self {
             setup,
             stream,
             server,
             schema,
+            problems,
             tables,
             place,
             current,
@@ -271,6 +261,13 @@ impl Log for Wal {
 
     fn kinds(&self) -> &Kinds {
         &self.schema.kinds
+    }
+
+    fn trouble(&self) -> Option<FollowError> {
+        self.setup
+            .check(&self.schema.kinds, true)
+            .and_then(|()| refuse(self.problems.clone()))
+            .err()
     }
 
     async fn warm(setup: &Arc<Setup>, since: &str) -> Followed<u64> {

@@ -56,7 +56,7 @@ FROM stamps GROUP BY 1";
 
 const SUPPORTED: &str = "smallint, integer, bigint, boolean, text, varchar, enums, date and uuid";
 
-/// As [`Saved::schema`](crate::follow::saved::Saved::schema).
+/// As a position's marks.
 pub type Digests = BTreeMap<String, String>;
 
 pub struct Schema {

@@ -14,6 +14,21 @@ use crate::follow::log::{Followed, LONG_PATIENCE, Setup, promptly, within};
 /// The follower's `application_name`.
 pub const NAME: &str = "seawall";
 
+const OPTIONS: [&str; 12] = [
+    "application_name",
+    "host",
+    "hostaddr",
+    "options",
+    "password",
+    "port",
+    "sslcert",
+    "sslkey",
+    "sslmode",
+    "sslrootcert",
+    "statement-cache-capacity",
+    "user",
+];
+
 pub struct Server {
     pub connection: PgConnection,
     options: PgConnectOptions,
@@ -21,6 +36,13 @@ pub struct Server {
 
 impl Server {
     pub async fn connect(setup: &Setup) -> Followed<Self> {
+        // sqlx would log any other with its value, which may be a password.
+        if setup.url.query_pairs().any(|(name, _)| !OPTIONS.contains(&&*name)) {
+            return Err(FollowError::Config(format!(
+                "the URL has an option other than {}",
+                OPTIONS.join(", ")
+            )));
+        }
         let options = PgConnectOptions::from_url(&setup.url)
             .map_err(|cause| FollowError::Config(format!("the URL cannot be used: {cause}")))?;
         let options = options.application_name(NAME).disable_statement_logging();
@@ -95,9 +117,9 @@ impl Server {
         };
         let tls = TlsConfig {
             mode,
-            ca_pem_path: file(&["sslrootcert", "ssl-root-cert", "ssl-ca"], "PGSSLROOTCERT"),
-            client_cert_pem_path: file(&["sslcert", "ssl-cert"], "PGSSLCERT"),
-            client_key_pem_path: file(&["sslkey", "ssl-key"], "PGSSLKEY"),
+            ca_pem_path: file(&["sslrootcert"], "PGSSLROOTCERT"),
+            client_cert_pem_path: file(&["sslcert"], "PGSSLCERT"),
+            client_key_pem_path: file(&["sslkey"], "PGSSLKEY"),
             sni_hostname: None,
         };
         let (host, name) =

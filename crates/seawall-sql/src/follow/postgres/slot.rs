@@ -14,8 +14,13 @@ const STATE: &str = "SELECT active::text, coalesce(wal_status = 'lost', false)::
     coalesce(confirmed_flush_lsn, '0/0')::text
 FROM pg_replication_slots WHERE slot_name = $1";
 
-/// How many messages are read ahead.
-const BUFFER: usize = 2048;
+/// What making a slot would wait for long.
+const BLOCKERS: &str = "SELECT 'process ' || pid FROM pg_stat_activity
+WHERE backend_xid IS NOT NULL AND coalesce(xact_start < now() - interval '1 second', true)
+UNION ALL SELECT 'prepared transaction ' || gid FROM pg_prepared_xacts LIMIT 10";
+
+/// How many messages are read ahead. One can be as large as a row.
+const BUFFER: usize = 32;
 
 pub struct Slot {
     name: String,
@@ -32,10 +37,13 @@ pub enum Taking {
 
 pub fn failure(error: PgWireError) -> FollowError {
     let text = error.to_string();
-    // A slot cannot get past a stretch of log from when its publication did not exist.
-    let is_lost = error.is_server()
-        && ["(SQLSTATE 42704)", "(SQLSTATE 58P01)"].iter().any(|code| text.contains(code));
+    // A slot cannot get past a time without its publication, a missing file, or text that does not convert.
+    let is_lost = ["42704", "58P01", "22021", "22P05"].iter().any(|code| has_code(&error, code));
     if is_lost { FollowError::Lost(text) } else { database(text) }
+}
+
+fn has_code(error: &PgWireError, code: &str) -> bool {
+    error.is_server() && error.to_string().ends_with(&format!("(SQLSTATE {code})"))
 }
 
 impl Slot {
@@ -95,17 +103,23 @@ impl Slot {
         let mut client = ReplicationClient::connect_gated(config).await.map_err(database)?;
         // Making a slot has no deadline, so this shows first that the connection works.
         promptly(client.identify_system()).await?;
+        // Such a database takes any bytes, and the log would stop at the first that is not UTF-8.
+        if server.value("SELECT getdatabaseencoding()::text").await? == "SQL_ASCII" {
+            promptly(client.simple_query("SET client_encoding = 'SQL_ASCII'")).await?;
+        }
         if !exists {
-            tracing::info!(
-                slot = name,
-                "making the slot, which waits for the transactions that are open"
-            );
+            match server.rows(BLOCKERS, &[]).await?.concat().join(", ") {
+                none if none.is_empty() => tracing::info!(slot = name, "making the slot"),
+                open => {
+                    tracing::warn!(slot = name, "making the slot, which waits for {open} to end")
+                }
+            }
             let temporary = if self.is_temporary { "TEMPORARY" } else { "" };
             let create = format!(
                 "CREATE_REPLICATION_SLOT \"{name}\" {temporary} LOGICAL pgoutput NOEXPORT_SNAPSHOT"
             );
             match client.simple_query(&create).await {
-                Err(error) if error.to_string().contains("(SQLSTATE 42710)") => {
+                Err(error) if has_code(&error, "42710") => {
                     return Ok(Taking::Busy);
                 }
                 made => drop(made.map_err(database)?),
@@ -113,7 +127,7 @@ impl Slot {
         }
         promptly(client.start()).await?;
         match promptly(async { Ok::<_, String>(client.wait_started().await) }).await? {
-            Err(error) if error.to_string().contains("(SQLSTATE 55006)") => {
+            Err(error) if has_code(&error, "55006") => {
                 return Ok(Taking::Busy);
             }
             started => started.map_err(failure)?,
