@@ -4,7 +4,8 @@ use std::fmt;
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
-use seawall::Loaded;
+use futures_util::{FutureExt, TryFutureExt};
+use seawall::{Answer, Loaded};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use sqlx::{Encode, FromRow, SqlSafeStr, Type};
@@ -88,9 +89,11 @@ where
     }
 
     /// All the rows.
-    pub async fn fetch_all(self) -> Result<Arc<Vec<T>>, Error> {
+    pub fn fetch_all(
+        self,
+    ) -> impl Future<Output = Result<Arc<Vec<T>>, Error>> + Send + use<'a, DB, T> {
         let gather = |rows: Vec<T>| Some(rows).filter(|rows| !rows.is_empty());
-        Ok(self.fetch(false, gather).await?.unwrap_or_default())
+        self.fetch(false, gather).map_ok(Option::unwrap_or_default)
     }
 
     /// The first row, if there is one.
@@ -101,11 +104,12 @@ where
     }
 
     /// The first row, or else sqlx's `RowNotFound`.
-    pub async fn fetch_one(self) -> Result<Arc<T>, Error> {
-        self.fetch_optional().await?.ok_or_else(|| origin(sqlx::Error::RowNotFound))
+    pub fn fetch_one(self) -> impl Future<Output = Result<Arc<T>, Error>> + Send + use<'a, DB, T> {
+        self.fetch_optional().map(|row| row?.ok_or_else(|| origin(sqlx::Error::RowNotFound)))
     }
 
     /// `gather` makes the result of the rows that are wanted.
+    #[inline]
     async fn fetch<R>(
         self,
         first_row: bool,
@@ -128,7 +132,9 @@ where
         let reason = match (call.key::<T>(arguments, Form { first_row, first_column }), call.pool())
         {
             (Ok(key), Some(db)) => {
-                let Some(rows) = call.read_through(db, &key, keep).await? else { return Ok(None) };
+                let Some(rows) = call.read_through(db, &key, keep).await?.value else {
+                    return Ok(None);
+                };
                 if let Some(rows) = rows.typed() {
                     return Ok(Some(rows));
                 }
@@ -159,22 +165,24 @@ impl<DB: Backend> Call<'_, DB> {
 
     /// Takes the cache's read path. The arguments are used up only if this call loads.
     #[inline]
-    async fn read_through(
-        &mut self,
-        db: &Db<DB>,
-        key: &QueryKey,
-        keep: impl FnOnce(&[DB::Row]) -> Result<Loaded<Rows>, sqlx::Error>,
-    ) -> Result<Option<Arc<Rows>>, Error> {
-        let Self { plan, arguments, tags, .. } = self;
-        let load = async {
-            let pool = db.0.replica.as_ref().map_or(&db.0.pool, |(replica, _)| replica);
-            let mut connection = pool.acquire().await?;
-            let sql = (plan.sql.clone(), arguments.as_mut().ok().and_then(Option::take));
-            let verb = if key.form.first_row { first::<DB> } else { DB::fetch_all };
-            keep(&verb(&mut connection, sql).await?)
-        };
-        let tags = || tags::of_query(&db.0.database, &plan.meaning.tables, tags);
-        Ok(db.0.rows.entry(key).tags(tags).read(|| Box::pin(load)).await?.value)
+    fn read_through<'r>(
+        &'r mut self,
+        db: &'r Db<DB>,
+        key: &'r QueryKey,
+        keep: impl FnOnce(&[DB::Row]) -> Result<Loaded<Rows>, sqlx::Error> + 'r,
+    ) -> impl Future<Output = Result<Answer<Rows>, Error>> {
+        let (Db(db), arguments) = (db, &mut self.arguments);
+        let tags = || tags::of_query(&db.database, &key.plan.meaning.tables, &key.tags);
+        // It is made only on a miss, and boxed, or a hit would spend its time copying the future.
+        db.rows.entry(key).tags(tags).read(move || {
+            Box::pin(async move {
+                let pool = db.replica.as_ref().map_or(&db.pool, |(replica, _)| replica);
+                let mut connection = pool.acquire().await?;
+                let sql = (key.plan.sql.clone(), arguments.as_mut().ok().and_then(Option::take));
+                let verb = if key.form.first_row { first::<DB> } else { DB::fetch_all };
+                keep(&verb(&mut connection, sql).await?)
+            })
+        })
     }
 
     /// Goes to the database. An entry that is being loaded from this read still gets its tables' tags,
