@@ -7,8 +7,6 @@ use crate::dialect::Dialect;
 use crate::statement::{Body, Change, Name, Outline, Reach};
 
 const WRITING: [&str; 7] = ["insert", "update", "delete", "replace", "merge", "truncate", "copy"];
-/// What makes a body do more than its words show.
-const DYNAMIC: [&str; 5] = ["execute", "prepare", "create", "alter", "drop"];
 
 #[derive(Debug, Default)]
 pub struct Effect {
@@ -231,9 +229,7 @@ impl<'c> Spread<'c> {
         if body.is_read_only {
             return;
         }
-        // SQLite has no dynamic SQL, and gives the whole `CREATE TRIGGER`.
-        let is_dynamic = catalog.dialect != Dialect::Sqlite && words.has_any(&DYNAMIC);
-        if is_dynamic || words.has("truncate") && words.has("cascade") {
+        if body.is_dynamic {
             self.anything();
         }
         if words.has_any(&WRITING) {

@@ -33,6 +33,10 @@ impl Arguments {
         &mut self,
         value: &A,
     ) -> Result<(), Reason> {
+        // sqlx's `bind_iter` can be encoded only once.
+        if type_name::<A>().contains("PgBindIter") {
+            return Err(Reason::Unencodable);
+        }
         let encoded = DB::encode(value).map_err(|_| Reason::Unencodable)?;
         let bytes = encoded.as_deref().unwrap_or_default();
         self.bytes += 1 + bytes.len();

@@ -25,6 +25,8 @@ use crate::tags;
 const MOST_BYTES: usize = 32 << 20;
 /// How long a change of schema can go unseen if no wrapper or follower tells of it.
 const CATALOG_TTL: Duration = Duration::from_secs(60);
+/// For so long after that, one caller reads it again and the others go on.
+const CATALOG_GRACE: Duration = Duration::from_secs(30);
 const LONGEST_OUTAGE: Duration = Duration::from_secs(86_400);
 
 pub struct Plans {
@@ -101,7 +103,11 @@ impl Plans {
     ) -> Result<Self, Error> {
         // Rows that are cached stay within reach while the database is not.
         let cache = wall.cache(format!("{name}.catalog")).stale_if_error(LONGEST_OUTAGE);
-        let cache = cache.origin(name).build().map_err(seawall::Error::widen)?;
+        let cache = cache
+            .stale_while_revalidate(CATALOG_GRACE)
+            .origin(name)
+            .build()
+            .map_err(seawall::Error::widen)?;
         let catalogs =
             Catalogs { cache, identity: digest(identity), database: identity[0].clone() };
         let weight = |text: &String, _: &Arc<Plan>| 1000 + 2 * text.len();
@@ -163,18 +169,20 @@ impl Plans {
         plan
     }
 
-    /// A current plan for the same statement.
-    pub async fn renew<DB: Backend>(
-        &self,
-        old: &Arc<Plan>,
-        pool: &Pool<DB>,
-    ) -> Result<Arc<Plan>, Error> {
+    /// Reads the catalog again if it has been invalidated or has expired.
+    pub async fn catch_up<DB: Backend>(&self, pool: &Pool<DB>) -> Result<Arc<Catalog>, Error> {
         let catalog = self.catalogs.read(pool).await?;
         self.catalog.lock().clone_from(&catalog);
-        Ok(match self.edition(&catalog) == old.meaning.edition {
+        Ok(catalog)
+    }
+
+    /// The plan for the same statement by `catalog`, or else by the last that was read.
+    pub fn renew(&self, old: &Arc<Plan>, catalog: Option<Arc<Catalog>>) -> Arc<Plan> {
+        let catalog = catalog.unwrap_or_else(|| self.catalog.lock().clone());
+        match self.edition(&catalog) == old.meaning.edition {
             true => old.clone(),
             false => self.resolve(&old.sql, old.meaning.outline.clone(), &catalog),
-        })
+        }
     }
 
     fn resolve(&self, sql: &SqlStr, outline: Arc<Outline>, catalog: &Catalog) -> Arc<Plan> {

@@ -64,21 +64,27 @@ fn plain(name: &str) -> String {
     name.chars().filter(|letter| letter.is_alphanumeric()).flat_map(char::to_lowercase).collect()
 }
 
-/// The fields of `row` that serde both writes and reads, with those of structs inside it. `None` if
-/// it has no named fields.
-fn carried<T: Serialize + DeserializeOwned>(row: &T) -> Option<HashSet<String>> {
+/// The fields of `row` that serde both writes and reads, with those of any struct that stands for
+/// several `columns`. `None` if it has no named fields.
+fn carried<T: Serialize + DeserializeOwned>(
+    row: &T,
+    columns: &HashSet<String>,
+) -> Option<HashSet<String>> {
+    let written = serde_json::to_value(row).unwrap_or(Value::Object(Default::default()));
+    let again = T::deserialize(&written).ok().and_then(|row| serde_json::to_value(row).ok());
+    let Value::Object(mut all) = written else { return None };
     let (mut names, read) = (HashSet::new(), fields::<T>());
-    let mut unseen = match serde_json::to_value(row) {
-        Ok(Value::Object(all)) => Vec::from_iter(all),
-        Ok(_) => return None,
-        Err(_) => Vec::new(),
-    };
-    unseen.retain(|(name, _)| read.is_empty() || read.contains(&&**name));
+    all.retain(|name, value| {
+        (read.is_empty() || read.contains(&&**name))
+            && again.as_ref().is_some_and(|again| again[name] == *value)
+    });
+    let mut unseen = Vec::from_iter(all);
     while let Some((name, value)) = unseen.pop() {
-        names.insert(plain(&name));
-        if let Value::Object(inner) = value {
+        let name = plain(&name);
+        if let (Value::Object(inner), false) = (value, columns.contains(&name)) {
             unseen.extend(inner);
         }
+        names.insert(name);
     }
     Some(names)
 }
@@ -90,6 +96,7 @@ pub fn check_carried<DB: Backend, T: Serialize + DeserializeOwned>(
     typed: &[T],
 ) -> Result<(), String> {
     let mut unchecked = Vec::from_iter(raw.first().map_or(&[][..], Row::columns));
+    let all = unchecked.iter().map(|column| plain(column.name())).collect();
     for (raw, typed) in raw.iter().zip(typed) {
         let has_value = |column: &mut &DB::Column| {
             DB::value(raw, column.ordinal()).is_ok_and(|value| !value.is_null())
@@ -98,7 +105,7 @@ pub fn check_carried<DB: Backend, T: Serialize + DeserializeOwned>(
         if columns.is_empty() {
             continue;
         }
-        let Some(names) = carried(typed) else { break };
+        let Some(names) = carried(typed, &all) else { break };
         if let Some(column) = columns.iter().find(|column| !names.contains(&plain(column.name()))) {
             let (column, row) = (column.name(), type_name::<T>());
             return Err(format!(

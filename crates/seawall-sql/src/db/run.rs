@@ -58,14 +58,18 @@ impl<'a, DB: Backend> Call<'a, DB> {
         }
     }
 
-    /// Brings the plan up to date, unless that could wait for the connection that the call holds.
+    /// Brings the plan up to date. A transaction holds a connection, and so cannot wait for the catalog.
     #[inline]
     pub async fn replan(&mut self) -> Result<(), Error> {
-        if let Some(db) = self.pool()
-            && !self.plan.meaning.outline.is_write()
-            && !db.0.plans.is_current(&self.plan)
-        {
-            self.plan = Box::pin(db.0.plans.renew(&self.plan, &db.0.pool)).await?;
+        if !self.target.db().0.plans.is_current(&self.plan) {
+            let catalog = match self.pool() {
+                Some(db) if self.plan.meaning.outline.is_write() => {
+                    Box::pin(db.try_to_catch_up()).await
+                }
+                Some(Db(db)) => Some(Box::pin(db.plans.catch_up(&db.pool)).await?),
+                None => None,
+            };
+            self.plan = self.target.db().0.plans.renew(&self.plan, catalog);
         }
         Ok(())
     }

@@ -14,11 +14,11 @@ use tokio::time::{sleep, timeout};
 use super::Db;
 use super::backend::Backend;
 use super::plans::Plan;
-use crate::catalog::Effect;
+use crate::catalog::{Catalog, Effect};
 use crate::statement::Reach;
 use crate::tags;
 
-/// How long an invalidation waits for the catalog, before it takes in the whole database.
+/// How long a write waits for the catalog.
 const PATIENCE: Duration = Duration::from_secs(1);
 /// By then a write whose connection broke has ended, and other instances know of a new schema.
 const DOUBT: Duration = Duration::from_secs(2);
@@ -53,12 +53,10 @@ impl<DB: Backend> Db<DB> {
         for Write { mut plan, tags } in writes {
             let mut is_known = plan.meaning.outline.reach == Reach::Nothing;
             if is_known && !self.0.plans.is_current(&plan) {
-                let replan =
-                    || timeout(PATIENCE, Box::pin(self.0.plans.renew(&plan, &self.0.pool)));
-                match if has_catalog { replan().await.ok() } else { None } {
-                    Some(Ok(current)) => plan = current,
-                    _ => (is_known, has_catalog) = (false, false),
-                }
+                // Without it, the whole database is invalidated.
+                let catalog = if has_catalog { self.try_to_catch_up().await } else { None };
+                (is_known, has_catalog) = (catalog.is_some(), catalog.is_some());
+                plan = self.0.plans.renew(&plan, catalog);
             }
             let unknown = (!is_known).then(|| Effect::unknown(&plan.meaning.outline, DB::DIALECT));
             let effect = unknown.as_ref().unwrap_or(&plan.meaning.effect);
@@ -73,6 +71,12 @@ impl<DB: Backend> Db<DB> {
         if !all.is_empty() {
             let _or_queued = self.invalidate(Vec::from_iter(all), again).await;
         }
+    }
+
+    /// The catalog, unless that takes long. Its load then goes on, for the next write.
+    pub(super) async fn try_to_catch_up(&self) -> Option<Arc<Catalog>> {
+        let load = self.unstoppably(|Db(db)| async move { db.plans.catch_up(&db.pool).await });
+        timeout(PATIENCE, load).await.ok()?.ok()
     }
 
     fn add_tags(&self, effect: &Effect, own: Vec<String>, all: &mut BTreeSet<String>) {

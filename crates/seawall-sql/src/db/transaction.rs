@@ -33,6 +33,7 @@ pub struct Transaction<DB: Backend> {
 
 impl<DB: Backend> Transaction<DB> {
     pub(super) async fn begin(db: Db<DB>, sql: Option<SqlStr>) -> Result<Self, Error> {
+        db.try_to_catch_up().await;
         let connection = Some(db.0.pool.acquire().await.map_err(origin)?);
         let mut transaction = Self { db: db.clone(), connection, writes: HashMap::default() };
         // If this stopped half way, the pool would get a connection with a transaction open.

@@ -139,9 +139,10 @@ pub fn means_now(text: &str) -> bool {
         |word| is_among(word, &["now", "today", "tomorrow", "yesterday", "subsec", "subsecond"]);
     let words =
         || text.split(|letter: char| !letter.is_alphabetic()).filter(|word| !word.is_empty());
-    // Beside a time of day there may be any zone.
+    // After it, or beside a time of day, there may be any zone.
     let is_a_time = || {
-        text.contains(|letter: char| letter.is_ascii_digit())
+        words().next().is_some_and(is_now)
+            || text.contains(|letter: char| letter.is_ascii_digit())
             || words().all(|word| {
                 is_now(word) || is_among(word, &["infinity", "epoch", "allballs", "utc"])
             })

@@ -42,6 +42,18 @@ fn syntax_that_the_parser_lacks_is_respelt() {
 }
 
 #[test]
+fn a_column_that_is_spelt_like_an_operator_keeps_its_name() {
+    for (dialect, sql, column) in [
+        (Sqlite, "UPDATE a SET glob = 1", "glob"),
+        (MySql, "UPDATE a SET a.mod = 1", "mod"),
+        (MySql, "UPDATE a SET charset = lower(trim(charset))", "charset"),
+    ] {
+        let writes = Outline::of(sql, dialect).writes;
+        assert!(matches!(&writes[..], [(_, Change::Update(set))] if set.contains(column)), "{sql}");
+    }
+}
+
+#[test]
 fn what_cannot_be_proved_safe_is_doubted_and_is_no_write() {
     for (dialect, sql, reason) in [
         (Postgres, "SELECT * FROM a UNION TABLE b", Reason::Unparsed),
@@ -51,6 +63,7 @@ fn what_cannot_be_proved_safe_is_doubted_and_is_no_write() {
         (Postgres, "SELECT * FROM a FOR NO KEY UPDATE", Reason::Locking),
         (Postgres, "SELECT * FROM a TABLESAMPLE SYSTEM (1)", Reason::Volatile),
         (Postgres, "SELECT * FROM a WHERE at > 'Today 12:00'", Reason::Volatile),
+        (Postgres, "SELECT 'tomorrow EST'::timestamptz", Reason::Volatile),
         (Postgres, "SELECT current_user", Reason::ConnectionState),
         (MySql, "SELECT * FROM a /*!50000 JOIN b */", Reason::Unparsed),
         (MySql, "SELECT * FROM a LOCK IN SHARE MODE", Reason::Locking),
@@ -127,6 +140,9 @@ fn what_outlives_a_statement_is_known() {
         (MySql, "BEGIN NOT ATOMIC DELETE FROM a; END", Residue::State),
         (Postgres, "CREATE TEMP TABLE a (x int)", Residue::State),
         (Postgres, "ROLLBACK TO SAVEPOINT s", Residue::Savepoint),
+        (Postgres, "INSERT INTO temp (a) VALUES (1); CREATE TABLE temp (a int)", Residue::Nothing),
+        (Postgres, "SELECT 1 INTO TEMP a", Residue::State),
+        (Sqlite, "CREATE TABLE temp.a (x)", Residue::State),
         (MySql, "USE other", Residue::State),
         (MySql, "SET @id = ?", Residue::Nothing),
         (MySql, "start transaction", Residue::Boundary),

@@ -128,6 +128,7 @@ fn residue(words: &[&str], statement: &[Piece<'_>], dialect: Dialect) -> Residue
         ["start" | "prepare", "transaction", ..] => Residue::Boundary,
         ["set", "local" | "transaction" | "constraints", ..] if is_postgres => Residue::Nothing,
         ["lock", ..] if is_postgres => Residue::Nothing,
+        ["do", ..] if is_postgres => Residue::State,
         ["set", "statement", ..] => Residue::Nothing,
         ["set", name, _, _] if name.starts_with('@') && !name.starts_with("@@") => Residue::Nothing,
         ["set" | "reset" | "use" | "discard" | "lock", ..] => Residue::State,
@@ -158,7 +159,7 @@ pub fn body_leaves_state(pieces: &[Piece<'_>], dialect: Dialect) -> bool {
     let starts_statement = |at: usize| {
         let follows = |last: &Piece<'_>| {
             *last.token == Token::SemiColon
-                || ["begin", "then", "else", "loop", "do"].contains(&&*last.word)
+                || ["begin", "then", "else", "loop", "do", "repeat"].contains(&&*last.word)
         };
         pieces[..at].last().is_none_or(follows)
     };
@@ -173,7 +174,7 @@ pub fn body_leaves_state(pieces: &[Piece<'_>], dialect: Dialect) -> bool {
                 ..,
             ],
             _,
-        ) => true,
+        ) => starts_statement(at),
         (["set", name, ..], _) => name.starts_with("@@"),
         _ => false,
     };
@@ -184,8 +185,23 @@ pub fn body_leaves_state(pieces: &[Piece<'_>], dialect: Dialect) -> bool {
 fn temporary(words: &[&str], statement: &[Piece<'_>]) -> Option<String> {
     let is_temporary = |word: &&str| matches!(*word, "temp" | "temporary" | "pg_temp");
     let at = match words {
-        ["create", ..] => words.iter().take(7).position(is_temporary)?,
-        _ => words.windows(2).position(|two| two[0] == "into" && is_temporary(&two[1]))? + 1,
+        ["create", ..] => {
+            // `CREATE TABLE temp (…)` has the word as a name.
+            let at = words.iter().take(7).position(is_temporary)?;
+            let is_schema = statement.get(at + 1).is_some_and(|next| *next.token == Token::Period);
+            let is_modifier =
+                words[1..at].iter().all(|word| ["or", "replace", "global", "local"].contains(word));
+            (is_schema || is_modifier).then_some(at)?
+        }
+        ["select" | "with", ..] => {
+            let is_target = |three: &[&str]| {
+                !matches!(three[0], "insert" | "merge")
+                    && three[1] == "into"
+                    && is_temporary(&three[2])
+            };
+            words.windows(3).position(is_target)? + 2
+        }
+        _ => return None,
     };
     let is_filler = |word| matches!(word, "table" | "view" | "virtual" | "if" | "not" | "exists");
     statement[at + 1..].iter().find_map(|piece| match piece.token {

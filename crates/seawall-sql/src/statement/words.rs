@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 use sqlparser::tokenizer::Token;
 
-use super::tokens::Piece;
+use super::tokens::{Piece, pieces, tokenize};
 use crate::dialect::Dialect;
 
 /// All are in lower case.
@@ -40,6 +40,12 @@ impl Words {
             }
         }
         Self::of(&text)
+    }
+
+    /// The same, for text that may not even split into tokens.
+    pub fn of_code(text: &str, dialect: Dialect) -> Self {
+        tokenize(text, dialect)
+            .map_or_else(|| Self::of(text), |tokens| Self::among(&pieces(&tokens), dialect))
     }
 
     /// With those of comments and strings.

@@ -43,6 +43,8 @@ async fn postgres_features_are_cached_only_where_that_is_safe() {
         CREATE FUNCTION sly() RETURNS void STABLE LANGUAGE sql AS 'SELECT fire(4)';
         CREATE FUNCTION move() RETURNS void LANGUAGE plpgsql
             AS $$ BEGIN PERFORM set_config('search_path', 'other', false); END $$;
+        CREATE FUNCTION dyn(text) RETURNS void LANGUAGE plpgsql
+            AS $$ BEGIN EXECUTE format('SET search_path TO %I', $1); END $$;
         CREATE FUNCTION stamp() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN -- Create a mark
             NEW.title := 'drop'; RETURN NEW; END $$;
         CREATE TRIGGER stamp BEFORE UPDATE ON articles FOR EACH ROW EXECUTE FUNCTION stamp();
@@ -78,6 +80,9 @@ async fn postgres_features_are_cached_only_where_that_is_safe() {
         texts(&db, NAMES).await;
         assert_eq!(db.stats().loads, loads, "{sql} is no write");
     }
+    let ids = sqlx::postgres::PgBindIterExt::bind_iter([1, 2].into_iter());
+    let both = db.query_scalar::<i32>("SELECT id FROM authors WHERE id = ANY ($1)").bind(ids);
+    assert_eq!(both.fetch_all().await.unwrap().len(), 2);
     let since = db.query_scalar::<bool>("SELECT $1::text::date > '2000-01-01'").bind("today");
     assert!(*since.fetch_one().await.unwrap());
     assert_eq!(db.uncached()[&Reason::Volatile], 3);
@@ -112,6 +117,14 @@ async fn postgres_features_are_cached_only_where_that_is_safe() {
     for round in 0..8 {
         run(&db, "SET search_path = other").await;
         run(&db, "SELECT move()").await;
+        run(&db, "SELECT dyn('other')").await;
+        run(&db, "DO 'BEGIN SET search_path = other; END'").await;
+        let create =
+            "CREATE FUNCTION newN() RETURNS void LANGUAGE sql AS 'SET search_path = other'";
+        run(&db, &create.replace("newN", &format!("new{round}"))).await;
+        let mut transaction = db.begin().await.unwrap();
+        transaction.query(AssertSqlSafe(format!("SELECT new{round}()"))).execute().await.unwrap();
+        transaction.commit().await.unwrap();
         let mut transaction = db.begin().await.unwrap();
         transaction.query("CREATE TEMP TABLE authors (id int, name text)").execute().await.unwrap();
         transaction.commit().await.unwrap();
@@ -187,6 +200,17 @@ async fn mysql_features_are_cached_only_where_that_is_safe(brand: Brand) {
     assert_eq!(texts(&other, NAMES).await, "");
     run(&db, "INSERT INTO other.authors VALUES (1, 'Eve')").await;
     assert_eq!(texts(&other, NAMES).await, "Eve");
+
+    run(
+        &db,
+        "CREATE TRIGGER quoted BEFORE INSERT ON articles FOR EACH ROW BEGIN
+            IF NEW.id = 0 THEN SIGNAL SQLSTATE '45000' SET MESSAGE_TEXT = 'It can''t be 0.'; END IF;
+            INSERT INTO authors VALUES (9, 'it''s new'); END",
+    )
+    .await;
+    let (broad, _) = (db.broad_writes(), texts(&db, NAMES).await);
+    run(&db, "INSERT INTO articles VALUES (9, 1, '')").await;
+    assert_eq!((&*texts(&db, NAMES).await, db.broad_writes()), ("Cy it's new", broad));
 
     // This user cannot see the trigger.
     let app = wrap::<MySql>(&Seawall::local(), &server.url_for("app:secret")).await;

@@ -5,8 +5,8 @@ use crate::catalog::Id;
 use crate::dialect::Dialect;
 use crate::follow::changes::Changes;
 use crate::follow::log::Setup;
+use crate::statement::Change;
 use crate::statement::words::{Words, leading};
-use crate::statement::{Body, Change};
 
 #[derive(Debug, PartialEq)]
 enum Class {
@@ -65,7 +65,7 @@ pub fn take(
         );
         return !matches!(&*verb, "INSERT" | "UPDATE" | "DELETE" | "REPLACE" | "XA");
     }
-    let words = Body::of(sql, Dialect::MySql).words.unwrap_or_default();
+    let words = Words::of_code(sql, Dialect::MySql);
     // Text in another character set has lost its letters beyond ASCII.
     let is_garbled = |name: &str| !name.is_ascii() && sql.contains(char::REPLACEMENT_CHARACTER);
     let names = |words: &Words, name: &str| words.has(name) || is_garbled(name);
