@@ -61,18 +61,11 @@ impl<K: Key, V: Value> Invalidation<K, V> {
             if all {
                 parts.push(cache.clear().boxed());
             }
-            for tag in tags {
-                parts.push(cache.0.wall.invalidate_tag(tag).boxed());
+            if !tags.is_empty() {
+                parts.push(cache.0.wall.invalidate_tags(&tags).boxed());
             }
-            // `join_all` may poll only some of many before it yields.
-            let (mut results, mut waiting) = (Vec::new(), Vec::new());
-            for mut part in parts {
-                match (&mut part).now_or_never() {
-                    Some(result) => results.push(result),
-                    None => waiting.push(part),
-                }
-            }
-            results.into_iter().chain(join_all(waiting).await).collect()
+            // So few are all polled before `join_all` yields.
+            join_all(parts).await.into_iter().collect()
         })
     }
 }

@@ -56,7 +56,8 @@ impl Layout {
     }
 }
 
-fn unsigned(bytes: &[u8]) -> u64 {
+/// From its little-endian bytes.
+pub fn unsigned(bytes: &[u8]) -> u64 {
     bytes.iter().rev().fold(0, |number, byte| number << 8 | u64::from(*byte))
 }
 

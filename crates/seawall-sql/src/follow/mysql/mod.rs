@@ -84,7 +84,7 @@ fn failure(error: Error) -> FollowError {
 }
 
 fn table_id(event: &Event) -> u64 {
-    event.data().iter().take(6).rev().fold(0, |id, byte| id << 8 | u64::from(*byte))
+    image::unsigned(event.data().get(..6).unwrap_or(event.data()))
 }
 
 impl Binlog {
