@@ -8,7 +8,11 @@ use anyhow::{bail, ensure};
 use seawall::Seawall;
 use seawall_sql::{Follower, Following, State, Status};
 use tokio::time::{Instant, sleep};
+use tracing::Level;
+use tracing_subscriber::fmt::writer::BoxMakeWriter;
 
+use crate::output::Output;
+use crate::service::{self, Dashboard};
 use crate::signals::{Signal, Signals};
 
 const GLANCES: Duration = Duration::from_secs(1);
@@ -18,14 +22,18 @@ const WARNINGS: Duration = Duration::from_secs(5);
 const BEHIND: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
+#[command(after_help = "Example:\n  seawall follow --config /etc/news/seawall.toml --dashboard")]
 pub struct Args {
     /// A seawall.toml with [remote] and [follow]
     #[arg(short, long, value_name = "FILE", default_value = "seawall.toml")]
     config: PathBuf,
+
+    #[command(flatten)]
+    dashboard: Dashboard,
 }
 
-pub async fn run(Args { config }: Args) -> anyhow::Result<()> {
-    tracing_subscriber::fmt().with_target(false).with_writer(io::stderr).init();
+pub async fn run(Args { config, dashboard }: Args, output: Output) -> anyhow::Result<()> {
+    service::log(BoxMakeWriter::new(io::stderr), Level::INFO, output);
     let mut signals = Signals::listen(false)?;
     let wall = Seawall::from_file(&config).await?;
     let follower = Follower::from_file(&wall, &config)?;
@@ -34,6 +42,7 @@ pub async fn run(Args { config }: Args) -> anyhow::Result<()> {
         "{} needs a [remote], through which the follower reaches the applications",
         config.display()
     );
+    let _serving = dashboard.serve(wall.monitor()).await?;
     let following = tokio::select! {
         started = follower.start() => started?,
         () = stopped(&mut signals) => return Ok(()),

@@ -10,9 +10,13 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, bail};
 use clap::ArgAction;
 use seawall_proxy::{Config, Options, Proxy};
+use serde_json::json;
+use tokio::task::JoinSet;
 use tracing::Level;
 use tracing_subscriber::fmt::writer::BoxMakeWriter;
 
+use crate::output::Output;
+use crate::service::{self, Dashboard};
 use crate::signals::{Signal, Signals};
 
 /// What a daemon tells the command that started it, unless it has failed.
@@ -22,6 +26,7 @@ const DETACHED: &str = "SEAWALL_DETACHED";
 
 #[derive(clap::Args)]
 #[command(version, disable_help_flag = true, args_override_self = true, infer_long_args = true)]
+#[command(after_help = "Example:\n  seawall proxy -c nutcracker.yml --dashboard")]
 pub struct Args {
     /// twemproxy's YAML, or a seawall.toml
     #[arg(short, long, visible_alias = "config", value_name = "FILE")]
@@ -40,6 +45,9 @@ pub struct Args {
     /// How many threads serve clients [default: one for each core]
     #[arg(long, value_name = "N")]
     threads: Option<NonZeroUsize>,
+    #[command(flatten)]
+    dashboard: Dashboard,
+
     /// The port for statistics
     #[arg(short, long, value_name = "PORT", default_value_t = 22222)]
     stats_port: u16,
@@ -72,23 +80,26 @@ pub struct Args {
     help: Option<bool>,
 }
 
-pub async fn run(args: Args) -> anyhow::Result<()> {
+pub async fn run(args: Args, output: Output) -> anyhow::Result<()> {
     let is_daemon = args.daemonize && std::env::var_os(DETACHED).is_some();
     if args.describe_stats {
-        return Ok(write!(io::stdout(), "{}", seawall_proxy::describe_stats())?);
+        return Ok(describe_stats(output)?);
     } else if args.test_conf {
         Config::read(&args.conf_file)?;
-        return Ok(writeln!(io::stdout(), "{} is valid", args.conf_file.display())?);
+        let file = args.conf_file.display().to_string();
+        return Ok(
+            output.print(json!({ "file": file, "valid": true }), || format!("{file} is valid"))?
+        );
     } else if args.daemonize && !is_daemon {
         return detach();
     }
 
-    let started = start(&args, is_daemon).await;
+    let started = start(&args, is_daemon, output).await;
     if is_daemon {
         let outcome = started.as_ref().map_or_else(|error| format!("{error:#}"), |_| READY.into());
         let _nobody_may_be_reading = writeln!(io::stdout(), "{outcome}");
     }
-    let (mut proxy, mut signals) = started?;
+    let (mut proxy, mut signals, mut dashboard) = started?;
     while signals.next().await == Signal::Reload {
         let reloaded = async { proxy.reload(Config::read(&args.conf_file)?).await };
         match reloaded.await {
@@ -98,6 +109,8 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
             }
         }
     }
+    // Its successor needs the port.
+    dashboard.shutdown().await;
     tracing::info!("draining");
     let impatience = async { while signals.next().await != Signal::Stop {} };
     tokio::select! { () = proxy.drain() => {}, () = impatience => {} }
@@ -107,12 +120,26 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     Ok(())
 }
 
+fn describe_stats(output: Output) -> io::Result<()> {
+    let text = seawall_proxy::describe_stats();
+    let group = |lines: &str| {
+        let fields = lines.lines().skip(1).filter_map(|line| line.trim().split_once(' '));
+        serde_json::Value::from_iter(fields.map(|(name, meaning)| (name, meaning.trim())))
+    };
+    let (pool, server) = text.split_once("\n\n").unwrap_or_default();
+    output.print(json!({ "pool": group(pool), "server": group(server) }), || text.trim_end().into())
+}
+
 fn own_pid() -> String {
     std::process::id().to_string()
 }
 
-async fn start(args: &Args, is_daemon: bool) -> anyhow::Result<(Proxy, Signals)> {
-    log(args)?;
+async fn start(
+    args: &Args,
+    is_daemon: bool,
+    output: Output,
+) -> anyhow::Result<(Proxy, Signals, JoinSet<io::Result<()>>)> {
+    log(args, output)?;
     let signals = Signals::listen(is_daemon)?;
     let stats = (&*args.stats_addr, args.stats_port).to_socket_addrs();
     let options = Options {
@@ -125,15 +152,16 @@ async fn start(args: &Args, is_daemon: bool) -> anyhow::Result<(Proxy, Signals)>
         tracing::warn!(%cause, "the limit on open files cannot be raised");
     }
     let proxy = Proxy::start(Config::read(&args.conf_file)?, options).await?;
+    let dashboard = args.dashboard.serve(proxy.monitor()).await?;
     if let Some(file) = &args.pid_file {
         fs::write(file, own_pid())
             .with_context(|| format!("{} cannot be written", file.display()))?;
     }
-    Ok((proxy, signals))
+    Ok((proxy, signals, dashboard))
 }
 
 /// The file is opened for each line, so that it can be rotated at any time.
-fn log(args: &Args) -> anyhow::Result<()> {
+fn log(args: &Args, output: Output) -> anyhow::Result<()> {
     let open = |file: &PathBuf| File::options().create(true).append(true).open(file);
     let writer = match args.output.clone() {
         None => BoxMakeWriter::new(io::stderr),
@@ -150,7 +178,7 @@ fn log(args: &Args) -> anyhow::Result<()> {
         5 | 6 => Level::INFO,
         _ => Level::DEBUG,
     };
-    tracing_subscriber::fmt().with_max_level(level).with_target(false).with_writer(writer).init();
+    service::log(writer, level, output);
     Ok(())
 }
 

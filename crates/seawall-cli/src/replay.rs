@@ -9,11 +9,15 @@ use anyhow::Result;
 use seawall::{Cache, Seawall};
 use serde::Serialize;
 
+use crate::output::Output;
 use crate::trace::Trace;
 
 const BAR_WIDTH: f64 = 40.0;
 
 #[derive(clap::Args)]
+#[command(
+    after_help = "Example:\n  cut -d' ' -f7 access.log | seawall replay - --capacity 1000,10000,100000"
+)]
 pub struct Args {
     /// The log: one key a line, plain or compressed with gzip or zstd; - for standard input
     trace: PathBuf,
@@ -22,10 +26,6 @@ pub struct Args {
     #[arg(long, short, required = true, value_name = "N")]
     #[arg(value_delimiter = ',', value_parser = entries)]
     capacity: Vec<usize>,
-
-    /// Print a JSON object for each capacity, one a line
-    #[arg(long)]
-    json: bool,
 }
 
 fn entries(text: &str) -> Result<usize, &'static str> {
@@ -45,13 +45,13 @@ struct Report {
     hit_ratio: f64,
 }
 
-pub async fn run(mut args: Args) -> Result<()> {
+pub async fn run(mut args: Args, output: Output) -> Result<()> {
     args.capacity.sort_unstable();
     args.capacity.dedup();
     let reports = replay(Trace::open(&args.trace)?, &args.capacity).await?;
 
     let mut out = io::stdout().lock();
-    if !args.json {
+    if !output.json {
         return Ok(print_curve(&mut out, &reports)?);
     }
     for report in &reports {

@@ -119,6 +119,7 @@ where
             pointee: self.pointee,
             listener: self.listener,
             reads: Default::default(),
+            sampler: Default::default(),
             _sweeper: sweeper.clone(),
         });
         sweeper.add(Arc::<Inner<K, V>>::downgrade(&inner));

@@ -18,6 +18,7 @@ use crate::lookup::Lookup;
 use crate::node::Node;
 use crate::reads::Reads;
 use crate::removals::Listener;
+use crate::sampler::Sampler;
 use crate::shard::State;
 use crate::stats::Stats;
 use crate::sweeper::{Sweep, Sweeper};
@@ -47,6 +48,7 @@ pub(crate) struct Inner<K, V> {
     pub pointee: Option<fn(&V) -> usize>,
     pub listener: Option<Listener<K, V>>,
     pub reads: Reads,
+    pub sampler: Sampler<K>,
     pub _sweeper: Sweeper,
 }
 
@@ -100,11 +102,11 @@ impl<K: Hash + Eq, V> Cache<K, V> {
         if let Some((value, age)) = self.0.lookup(&pinned, home, key)
             && let Some(answer) = look(value, age)
         {
-            self.0.reads.count(true);
+            self.0.sampler.offer(self.0.reads.count(true), || key.to_key());
             return Some(answer);
         }
         cold_path();
-        self.0.reads.count(false);
+        self.0.sampler.offer(self.0.reads.count(false), || key.to_key());
         None
     }
 
@@ -176,6 +178,11 @@ impl<K: Hash + Eq, V> Cache<K, V> {
     #[inline]
     pub fn is_empty(&self) -> bool {
         self.0.weight.load(Relaxed) == 0
+    }
+
+    /// As [`Sampler::take`], for the keys of this cache's hits and misses.
+    pub fn sample(&self) -> (Vec<K>, f64) {
+        self.0.sampler.take()
     }
 
     /// The cache's counters and size.

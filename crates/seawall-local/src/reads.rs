@@ -14,9 +14,10 @@ use crate::column::Column;
 pub(crate) struct Reads(Column<CachePadded<[AtomicU64; 2]>>);
 
 impl Reads {
-    /// Only this thread writes its counters, so a plain load and store lose nothing.
+    /// Only this thread writes its counters, so a plain load and store lose nothing. Returns
+    /// the new count.
     #[inline(always)]
-    pub fn count(&self, hit: bool) {
+    pub fn count(&self, hit: bool) -> u64 {
         match self.0.among_first(NUMBER.get()) {
             Some(counters) => bump(&counters[usize::from(hit)]),
             None => self.count_slowly(hit),
@@ -24,14 +25,14 @@ impl Reads {
     }
 
     #[cold]
-    fn count_slowly(&self, hit: bool) {
+    fn count_slowly(&self, hit: bool) -> u64 {
         // A thread that is exiting has given its number back, and borrows one.
         let count = |number: &Number| bump(&self.0.at(number.0)[usize::from(hit)]);
         let own = OWNED.try_with(|number| {
             NUMBER.set(number.0);
-            count(number);
+            count(number)
         });
-        own.unwrap_or_else(|_| count(&Number::take()));
+        own.unwrap_or_else(|_| count(&Number::take()))
     }
 
     pub fn total(&self, hit: bool) -> u64 {
@@ -40,8 +41,10 @@ impl Reads {
 }
 
 #[inline(always)]
-fn bump(counter: &AtomicU64) {
-    counter.store(counter.load(Relaxed) + 1, Relaxed);
+fn bump(counter: &AtomicU64) -> u64 {
+    let count = counter.load(Relaxed) + 1;
+    counter.store(count, Relaxed);
+    count
 }
 
 /// The lowest number that no other running thread has.

@@ -19,6 +19,7 @@ mod config;
 mod limits;
 mod link;
 mod listen;
+mod metrics;
 mod pool;
 mod proxy;
 mod station;

@@ -6,8 +6,8 @@ use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::time::Duration;
 
-use arc_swap::ArcSwap;
 use futures_util::future::join_all;
+use seawall_monitor::Monitor;
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpListener;
 use tokio::sync::{mpsc, oneshot, watch};
@@ -16,6 +16,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use crate::config::Front;
 use crate::listen::{Accepted, Address, Listener};
+use crate::metrics::Pools;
 use crate::pool::{Pool, Shared};
 use crate::stats::{self, PoolStat};
 use crate::worker::{self, Order, Seat};
@@ -46,7 +47,8 @@ pub struct Proxy {
     ends: Vec<oneshot::Receiver<()>>,
     entrances: HashMap<Address, Entrance>,
     doors: u64,
-    pools: Arc<ArcSwap<Vec<Arc<Pool>>>>,
+    pools: Arc<Pools>,
+    monitor: Monitor,
     shared: Arc<Shared>,
     serving_stats: JoinSet<()>,
 }
@@ -85,7 +87,10 @@ impl Proxy {
     /// # Errors
     /// If an address cannot be listened on. No server need be up.
     pub async fn start(config: Config, options: Options) -> Result<Self, Error> {
-        let (pools, mut serving_stats) = (Arc::<ArcSwap<Vec<_>>>::default(), JoinSet::new());
+        let (pools, mut serving_stats) = (Arc::<Pools>::default(), JoinSet::new());
+        let monitor = Monitor::default();
+        monitor.watch(Arc::<Pools>::downgrade(&pools));
+        serving_stats.spawn(publish(monitor.clone()));
         if let Some(address) = options.stats {
             let refused = |cause| {
                 Error(format!(
@@ -109,10 +114,16 @@ impl Proxy {
             entrances,
             doors: 0,
             pools,
+            monitor,
             shared: Arc::default(),
             serving_stats,
         };
         proxy.reload(config).await.map(|()| proxy)
+    }
+
+    /// Its metrics, hot keys and rings. The metrics reach the `metrics` facade without this.
+    pub fn monitor(&self) -> &Monitor {
+        &self.monitor
     }
 
     /// Serves by another file. Clients stay connected, but for those of a listener that is gone or
@@ -132,7 +143,7 @@ impl Proxy {
         }
 
         let (mut left, earlier, mut pools) =
-            (std::mem::take(&mut self.entrances), self.pools.load_full(), Vec::new());
+            (std::mem::take(&mut self.entrances), self.pools.0.load_full(), Vec::new());
         earlier.iter().for_each(|pool| self.shared.adopt(pool));
         for config in &config.pools {
             let (front, address) = (Arc::new(config.front.clone()), &config.front.address);
@@ -172,7 +183,7 @@ impl Proxy {
             self.entrances.insert(address.clone(), entrance);
             pools.push(pool);
         }
-        self.pools.store(Arc::new(pools));
+        self.pools.0.store(Arc::new(pools));
         for door in join_all(left.into_values().map(Entrance::close)).await {
             tell(&self.workers, || Order::Close(door));
         }
@@ -186,7 +197,7 @@ impl Proxy {
         join_all(self.entrances.into_values().map(Entrance::close)).await;
         drop(self.workers);
         join_all(self.ends).await;
-        self.pools.load().iter().for_each(|pool| self.shared.adopt(pool));
+        self.pools.0.load().iter().for_each(|pool| self.shared.adopt(pool));
         for server in self.shared.orphans().iter().filter(|server| !server.node.ledger.is_empty()) {
             let (keys, server) = (server.node.ledger.len(), &server.endpoint);
             tracing::warn!(%server, keys, "a server may hold old values; empty it before it is next used");
@@ -249,15 +260,22 @@ impl Route {
     }
 }
 
+async fn publish(monitor: Monitor) {
+    loop {
+        sleep(Duration::from_millis(500)).await;
+        monitor.publish();
+    }
+}
+
 /// Gives each connection one line of JSON.
-async fn serve_stats(listener: TcpListener, pools: Arc<ArcSwap<Vec<Arc<Pool>>>>) {
+async fn serve_stats(listener: TcpListener, pools: Arc<Pools>) {
     let started = Instant::now();
     loop {
         let Ok((mut socket, _)) = listener.accept().await else {
             sleep(PAUSE).await;
             continue;
         };
-        let line = format!("{}\n", stats::report(&pools.load(), started.elapsed()));
+        let line = format!("{}\n", stats::report(&pools.0.load(), started.elapsed()));
         tokio::spawn(timeout(Duration::from_secs(1), async move {
             socket.write_all(line.as_bytes()).await?;
             socket.shutdown().await?;

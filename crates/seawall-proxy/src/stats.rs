@@ -62,6 +62,8 @@ stats! { ServerStat, ServerCounts:
     InQueueBytes "in_queue_bytes" "their bytes",
     OutQueue "out_queue" "requests that are sent and yet to be answered",
     OutQueueBytes "out_queue_bytes" "their bytes",
+    Hits "hits" "reads of a value that it had",
+    Misses "misses" "reads of a value that it lacked",
 }
 
 /// The name and the meaning of each field of a pool and of a server, as text.

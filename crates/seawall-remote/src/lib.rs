@@ -5,6 +5,7 @@
 //! [`Client`] puts batching, deadlines, breakers and heartbeats around any. A [`Router`] joins
 //! several into the rings, mirrors and migrations of [`route`].
 
+pub mod checkup;
 mod client;
 pub mod conformance;
 #[cfg_attr(not(any(feature = "memcached", feature = "redis")), allow(unused))]
@@ -22,12 +23,13 @@ mod request;
 pub mod route;
 mod router;
 mod signal;
+pub mod slabs;
 mod store;
 pub mod testing;
 #[cfg_attr(not(any(feature = "memcached", feature = "redis")), allow(unused))]
 mod url;
 
-pub use client::{Client, Hearing, NodeStatus, Observer, Pending, Replies, Timing};
+pub use client::{Client, DEADLINE, Hearing, NodeStatus, Observer, Pending, Replies, Timing};
 pub use dial::Stream;
 pub use endpoint::{Endpoint, Protocol};
 pub use fault::Fault;
@@ -36,7 +38,9 @@ pub use key::Key;
 pub use memcached::wire::frame as memcached_frame;
 pub use open::{endpoint, open};
 pub use request::{Action, Condition, Put, Reply, Request};
-pub use router::{Companions, Coverage, Pools, Reach, Router, Sending};
-pub use store::{Connection, Layout, Limits, Listener, Placement, Status, Store};
+pub use router::{
+    Companions, Coverage, Listing, Page, Pools, READ_AT_ONCE, Reach, Router, Sending,
+};
+pub use store::{Connection, Facts, Layout, Limits, Listener, Placement, Status, Store};
 
 pub use crate::url::Credentials;

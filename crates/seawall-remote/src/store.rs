@@ -3,6 +3,7 @@
 //! A store only speaks its server's protocol. Deadlines, breakers, batching, reconnecting and
 //! heartbeats belong to the `Client`, which may drop any of these futures at any point.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
@@ -57,6 +58,29 @@ pub trait Connection: Send + Sync + 'static {
 
     /// The bytes sent and received so far, which tell a busy connection from a stalled one.
     fn traffic(&self) -> u64;
+
+    /// What the node says of its settings and its state. The connection may not outlast it.
+    fn facts(&self) -> BoxFuture<'_, Result<Facts, Fault>> {
+        Box::pin(async { Ok(Facts::Hidden) })
+    }
+
+    /// As [`keys`](Self::keys), for the bytes that each of the node's items needs.
+    fn sizes(&self) -> BoxStream<'_, Result<Vec<u32>, Fault>> {
+        Box::pin(futures_util::stream::iter([Err(Fault::refused(
+            "the server does not tell its items' sizes",
+        ))]))
+    }
+}
+
+/// A node's account of itself, under the server's own names.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Facts {
+    /// The fields of `INFO` and, if the user may ask for them, `dbsize` and the setting `save`.
+    Redis(BTreeMap<String, String>),
+    /// The lines of `stats slabs`, `stats` and `stats settings`. A later one wins.
+    Memcached(BTreeMap<String, String>),
+    /// It is a proxy, or has no way to tell.
+    Hidden,
 }
 
 /// Receives notices.
@@ -85,6 +109,13 @@ pub struct Layout {
 
 /// See [`Layout::place`].
 pub type Placement = Arc<dyn Fn(&[u8]) -> usize + Send + Sync>;
+
+/// Estimates the part of all keys that each of so many nodes gets.
+pub(crate) fn shares_of(nodes: usize, place: &Placement) -> Vec<f64> {
+    let (mut shares, tries) = (vec![0.0; nodes], if nodes == 1 { 1 } else { 8192_u32 });
+    (0..tries).for_each(|key| shares[place(&key.to_le_bytes())] += 1.0 / f64::from(tries));
+    shares
+}
 
 impl Layout {
     /// One node that holds every key.

@@ -33,7 +33,7 @@ mod statement;
 mod tags;
 
 pub use db::{Backend, Db, DbBuilder, Error, Query, QueryAs, Transaction};
-pub use follow::{FollowError, Follower, Following, Problem, Rule, State, Status};
+pub use follow::{Checked, FollowError, Follower, Following, Problem, Rule, State, Status};
 pub use reason::Reason;
 
 /// Has the tests compile the examples in the manual.

@@ -196,27 +196,7 @@ impl<K: Key, V: Value> Cache<K, V> {
 
     /// The cache's counters and size.
     pub fn stats(&self) -> Stats {
-        let mut stats = Stats::default();
-        self.0.flights.each_tally(|tally| {
-            stats.hits += tally.hits;
-            stats.stale += tally.stale;
-            stats.loads += tally.loads;
-            stats.failures += tally.failures;
-        });
-        self.0.remote.iter().for_each(|tier| tier.add_counts(&mut stats));
-        // Every read looks among the values first, and some that miss there are hits after all.
-        let (absent, values) = (self.0.local.absent.stats(), self.0.local.values.stats());
-        let later_hits = stats.hits + absent.hits;
-        Stats {
-            hits: values.hits + later_hits,
-            misses: values.misses.saturating_sub(later_hits),
-            evictions: values.evictions,
-            expirations: values.expirations,
-            entries: values.entries,
-            weight: values.weight,
-            absent_entries: absent.entries,
-            ..stats
-        }
+        self.0.stats()
     }
 }
 

@@ -27,6 +27,8 @@ const FALSE_POSITIVES: f64 = 0.001;
 const MOST_ANNOUNCED: usize = 1_000_000;
 
 pub(crate) struct Filter {
+    /// The reads that it has found to be of absent keys.
+    pub answered: AtomicU64,
     hasher: RandomState,
     validity: Arc<Validity>,
     editions: RwLock<Editions>,
@@ -95,7 +97,7 @@ impl Editions {
 impl Filter {
     pub fn new(validity: Arc<Validity>) -> Self {
         let (hasher, editions, tickets, fetched) = Default::default();
-        Self { hasher, validity, editions, tickets, fetched }
+        Self { answered: 0.into(), hasher, validity, editions, tickets, fetched }
     }
 
     pub fn hash<Q: Hash + ?Sized>(&self, key: &Q) -> u64 {

@@ -50,7 +50,7 @@ impl Rig {
         if let Some(value) = engine.local.hit(&0, accept, |stored, _| stored.value.clone()) {
             return value.map(|value| *value);
         }
-        let began = Began { sequence: engine.tags().sequence(), time: 0 };
+        let began = Began { sequence: engine.tags().sequence(), time: 0, is_background: false };
         let mut step = self.begin(declared);
         let answer = loop {
             match step {

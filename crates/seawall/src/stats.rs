@@ -1,5 +1,10 @@
 //! A cache's counters.
 
+use std::sync::atomic::Ordering::Relaxed;
+
+use crate::cache::{Key, Value};
+use crate::engine::Engine;
+
 /// What a cache holds and what it has done since it was built. A batch counts once per key.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -8,8 +13,12 @@ pub struct Stats {
     pub hits: u64,
     /// The `hits` that the remote tier answered.
     pub remote_hits: u64,
-    /// All other reads. Those beyond `loads` and `failures` shared a load, or did not want one.
+    /// The `hits` that said that the key is absent.
+    pub absent: u64,
+    /// All other reads.
     pub misses: u64,
+    /// The `misses` that another caller's load answered.
+    pub shared: u64,
     /// Answers that were past their TTL.
     pub stale: u64,
     /// Keys that a loader answered.
@@ -41,6 +50,36 @@ pub struct Stats {
 pub(crate) struct Tally {
     pub hits: u64,
     pub stale: u64,
+    pub absent: u64,
     pub loads: u64,
     pub failures: u64,
+}
+
+impl<K: Key, V: Value> Engine<K, V> {
+    pub fn stats(&self) -> Stats {
+        let mut stats = Stats::default();
+        self.flights.each_tally(|tally| {
+            stats.hits += tally.hits;
+            stats.stale += tally.stale;
+            stats.absent += tally.absent;
+            stats.loads += tally.loads;
+            stats.failures += tally.failures;
+        });
+        self.remote.iter().for_each(|tier| tier.add_counts(&mut stats));
+        // Every read looks among the values first, and some that miss there are hits after all.
+        let (absent, values) = (self.local.absent.stats(), self.local.values.stats());
+        let later_hits = stats.hits + absent.hits;
+        Stats {
+            hits: values.hits + later_hits,
+            misses: values.misses.saturating_sub(later_hits),
+            absent: stats.absent + absent.hits,
+            shared: self.shared.load(Relaxed),
+            evictions: values.evictions,
+            expirations: values.expirations,
+            entries: values.entries,
+            weight: values.weight,
+            absent_entries: absent.entries,
+            ..stats
+        }
+    }
 }

@@ -1,14 +1,15 @@
 //! An instance: what its caches share.
 
 use std::any::{Any, TypeId, type_name};
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::fmt;
 use std::path::Path;
 use std::sync::{Arc, Weak};
 
 use futures_util::future::join_all;
 use seawall_local::sync::Mutex;
-use seawall_local::{Clock, Sweeper};
+use seawall_local::{Clock, Sweep, Sweeper};
+use seawall_monitor::{Monitor, Report, Source};
 
 use crate::admin::Admin;
 use crate::builder::{CacheBuilder, Settings};
@@ -21,6 +22,7 @@ use crate::loading::Loading;
 use crate::origin::{Guard, Limits, OriginBuilder};
 use crate::readiness::Readiness;
 use crate::remote::{Remote, RemoteStatus};
+use crate::report::AnyCache;
 use crate::tags::{Tags, Validity};
 use crate::wall_builder::SeawallBuilder;
 
@@ -34,18 +36,19 @@ struct Instance {
     sweeper: Sweeper,
     tags: Arc<Tags>,
     remote: Option<Arc<Remote>>,
-    caches: Mutex<HashMap<String, Registered>>,
-    origins: Mutex<HashMap<String, Arc<Guard>>>,
+    caches: Mutex<BTreeMap<String, Registered>>,
+    origins: Mutex<BTreeMap<String, Arc<Guard>>>,
     loading: Mutex<Vec<Weak<dyn Loading>>>,
     readiness: Readiness,
     file: File,
+    monitor: Monitor,
 }
 
 struct Registered {
     types: TypeId,
     type_names: &'static str,
     settings: Settings,
-    engine: Weak<dyn Any + Send + Sync>,
+    engine: Weak<dyn AnyCache>,
     validity: Weak<Validity>,
 }
 
@@ -64,7 +67,7 @@ impl Seawall {
         remote: Option<Arc<Remote>>,
         file: File,
     ) -> Self {
-        Self(Arc::new(Instance {
+        let instance = Arc::new(Instance {
             sweeper: if clock.is_some() { Sweeper::manual() } else { Sweeper::background() },
             clock: clock.unwrap_or_default(),
             tags,
@@ -74,7 +77,11 @@ impl Seawall {
             loading: Mutex::default(),
             readiness: Readiness::default(),
             file,
-        }))
+            monitor: Monitor::default(),
+        });
+        instance.monitor.watch(Arc::<Instance>::downgrade(&instance));
+        instance.sweeper.add(Arc::<Instance>::downgrade(&instance));
+        Self(instance)
     }
 
     /// An instance that caches in this process alone, and needs no server.
@@ -167,7 +174,7 @@ impl Seawall {
         let unpurged =
             |cause: String| Error::Unavailable(format!("the tag's bytes were not purged: {cause}"));
         invalidated.map_err(|queued| unpurged(queued.to_string()))?;
-        remote.purge(tag).await.map_err(|fault| unpurged(fault.to_string()))
+        remote.purge_tag(tag).await.map_err(|fault| unpurged(fault.to_string()))
     }
 
     /// Whether this is called from a loader, whose entry inherits the tags of whatever it reads.
@@ -178,6 +185,12 @@ impl Seawall {
     /// For programs that invalidate caches whose types they do not know.
     pub fn admin(&self) -> Admin {
         Admin(self.clone())
+    }
+
+    /// The instance's metrics, and with the feature `dashboard` a router that serves them. They reach
+    /// the `metrics` facade without this.
+    pub fn monitor(&self) -> &Monitor {
+        &self.0.monitor
     }
 
     /// How the remote tier is doing, if there is one.
@@ -196,7 +209,8 @@ impl Seawall {
         self.0.readiness.ready().await;
     }
 
-    /// Reclaims expired and invalidated entries now, on this thread, and calls their listeners.
+    /// Reclaims expired and invalidated entries now, on this thread, calls their listeners, and brings
+    /// the `metrics` facade up to date.
     pub fn sweep(&self) {
         self.0.sweeper.sweep();
     }
@@ -291,7 +305,8 @@ impl Seawall {
                 known.type_names
             );
             refuse("cache", name, &[(known.types != types, &other_types)])?;
-            if let Some(engine) = known.engine.upgrade().and_then(|any| any.downcast().ok()) {
+            let live = known.engine.upgrade().map(|any| any as Arc<dyn Any + Send + Sync>);
+            if let Some(engine) = live.and_then(|any| any.downcast().ok()) {
                 let differs = known.settings != settings || has_closure;
                 drop(caches);
                 let other = "it exists with other settings; clone that handle, or use another name";
@@ -313,6 +328,27 @@ impl Seawall {
         let Registered { settings, validity, .. } = caches.get(name)?;
         let (is_remote, route_by) = (settings.codec.is_some(), settings.route_by.clone());
         Some(Built { validity: validity.upgrade()?, is_remote, route_by })
+    }
+}
+
+impl Source for Instance {
+    fn report(&self, report: &mut Report) {
+        // Held throughout, or a name could seem taken by a cache that only this keeps alive.
+        let caches = self.caches.lock();
+        for Registered { engine, settings, .. } in caches.values() {
+            engine.upgrade().inspect(|engine| engine.report(settings, report));
+        }
+        let loading = self.loading.lock().clone();
+        loading.iter().filter_map(Weak::upgrade).for_each(|cache| cache.report(report));
+        drop(caches);
+        self.origins.lock().values().for_each(|origin| origin.report(report));
+        self.remote.iter().for_each(|remote| remote.report(report));
+    }
+}
+
+impl Sweep for Instance {
+    fn sweep(&self) {
+        self.monitor.publish();
     }
 }
 

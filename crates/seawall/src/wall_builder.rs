@@ -68,8 +68,8 @@ impl SeawallBuilder {
         Ok(self)
     }
 
-    /// Connects to the file's servers, if it names any.
-    pub(crate) async fn start(self) -> Result<Seawall, Error> {
+    /// As [`Seawall::from_file`]: connects to the [file](Self::file)'s servers, if it names any.
+    pub async fn start(self) -> Result<Seawall, Error> {
         match self.file.pools()? {
             Some(pools) => self.join(pools).await,
             None => Ok(self.local()),

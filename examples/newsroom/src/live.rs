@@ -63,12 +63,14 @@ where
     let queries = async |State(db): State<Db<DB>>| db.stats().loads.to_string();
     let routes =
         Router::new().route("/articles/{id}", get(article)).route("/queries", get(queries));
+    let routes = routes.nest("/seawall", wall.monitor().router());
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
     let site = format!("http://{}", listener.local_addr()?);
     println!("Serving on {site} until Ctrl-C. Try, and see that it takes one query however often:");
     println!("  curl {site}/articles/1 {site}/queries");
     println!("Then type this into the database's own client, and try again:");
     println!("  UPDATE newsroom SET title = 'The wall held' WHERE id = 1;");
+    println!("Watch the cache and the follower at {site}/seawall");
     tokio::select! {
         served = axum::serve(listener, routes.with_state(db)).into_future() => Ok(served?),
         interrupted = tokio::signal::ctrl_c() => Ok(interrupted?),

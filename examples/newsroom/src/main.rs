@@ -64,6 +64,7 @@ async fn main() -> Result<()> {
     println!("  curl {first}/sections/science");
     println!("  curl -X PUT {last}/articles/1 -d 'A better title'");
     println!("  curl -X DELETE {last}/authors/1/articles");
+    println!("Watch the cache at {first}/seawall, or have Prometheus read {first}/seawall/metrics");
     tokio::signal::ctrl_c().await?;
     site.stop().await
 }

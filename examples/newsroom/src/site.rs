@@ -151,7 +151,8 @@ impl Server {
         let service = match orders.caching {
             Caching::None => rivals::router(db.clone(), None),
             Caching::ByHand => rivals::router(db.clone(), Some(orders.ttl)),
-            Caching::Seawall => service::router(News::new(&wall, db.clone())?),
+            Caching::Seawall => service::router(News::new(&wall, db.clone())?)
+                .nest("/seawall", wall.monitor().router()),
         };
         let counted = db.clone();
         let service = service.route("/queries", get(async move || counted.reads().to_string()));

@@ -71,6 +71,7 @@ impl Memcached {
             return Step::Held;
         }
         let send = |key: &[u8], effect, message: Message<'_>| {
+            station.note(key);
             let homes = station.pool.homes(key);
             station.send(Call { caller, homes, keys: &[key], effect, message }, outbox.part());
         };
@@ -82,6 +83,7 @@ impl Memcached {
             Request::Retrieve { with_cas: false, keys: [_, key @ ..] }
                 if memchr::memchr(b' ', key).is_none() =>
             {
+                station.note(key);
                 if station.pool.peek_hot(key, |item| outbox.say(&[item, END])) {
                     return Step::Took(length);
                 }
@@ -89,7 +91,10 @@ impl Memcached {
                 Join::Items
             }
             Request::Retrieve { with_cas: false, keys } => {
-                words(keys).for_each(|key| station.get_one_of(caller, key, b"get", outbox.part()));
+                for key in words(keys) {
+                    station.note(key);
+                    station.get_one_of(caller, key, b"get", outbox.part());
+                }
                 Join::Items
             }
             Request::Retrieve { keys, .. } => {

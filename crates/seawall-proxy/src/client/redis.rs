@@ -117,6 +117,7 @@ impl State {
 
         let (station, outbox, pieces) = (desk.station, desk.outbox, [request.bytes()]);
         let message = Message::Commands(&pieces, 1);
+        keys.iter().for_each(|key| station.note(key));
         let join = match (command, &keys[..]) {
             // Its server knows best what is wrong with it.
             (_, []) => {

@@ -10,6 +10,7 @@ use std::net::ToSocketAddrs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use seawall_remote::checkup::{Checkup, Severity};
 use seawall_remote::route::{self, Pool};
 use seawall_remote::{Credentials, Endpoint, Protocol};
 use tokio_rustls::TlsAcceptor;
@@ -26,6 +27,7 @@ pub struct Config {
 pub(crate) struct PoolConfig {
     pub front: Front,
     pub protocol: Protocol,
+    pub urls: Pool<String>,
     pub servers: Pool<Endpoint>,
     pub settings: Settings,
 }
@@ -115,6 +117,30 @@ impl Config {
             false => Ok(Self { pools }),
         }
     }
+
+    /// Examines the servers of each pool, as those of a twemproxy that runs by this file.
+    pub async fn check_twemproxy(&self, checkup: &mut Checkup, deadline: Duration) {
+        for PoolConfig { urls, settings, .. } in &self.pools {
+            let name = format!("twemproxy's pool {}", settings.name);
+            if settings.auto_eject_hosts {
+                checkup.findings.push(Severity::Error.of(
+                    "twemproxy",
+                    &name,
+                    "it has auto_eject_hosts, so a server that comes back serves what was invalidated while it was out",
+                    "set auto_eject_hosts: false, or run `seawall proxy` with the same file",
+                ));
+            }
+            if urls.rings().iter().any(route::Ring::is_random) && urls.members().count() > 1 {
+                checkup.findings.push(Severity::Error.of(
+                    "twemproxy",
+                    &name,
+                    "its distribution is random, so an invalidation reaches only one of a key's copies",
+                    "set distribution: ketama",
+                ));
+            }
+            checkup.examine(&name, urls, deadline).await;
+        }
+    }
 }
 
 /// Each write would then be applied twice. A name that cannot be looked up just now passes.
@@ -138,14 +164,9 @@ impl fmt::Debug for Config {
 }
 
 impl Draft {
-    /// `servers` are URLs, and `folder` is where paths start from.
-    fn finish(
-        self,
-        name: &str,
-        servers: &Pool<String>,
-        folder: &Path,
-    ) -> Result<PoolConfig, String> {
-        let servers = servers.map(|member| seawall_remote::endpoint(&member.node));
+    /// `folder` is where paths start from.
+    fn finish(self, name: &str, urls: &Pool<String>, folder: &Path) -> Result<PoolConfig, String> {
+        let servers = urls.map(|member| seawall_remote::endpoint(&member.node));
         if let Some(fault) = servers.members().find_map(|member| member.node.as_ref().err()) {
             return Err(format!("a server cannot be used: {fault}"));
         }
@@ -224,6 +245,6 @@ impl Draft {
             coherence_bound: self.coherence_bound.unwrap_or(Duration::from_secs(1)),
             stampede_wait: unless_zero(self.stampede_wait),
         };
-        Ok(PoolConfig { front, protocol, servers, settings })
+        Ok(PoolConfig { front, protocol, urls: urls.clone(), servers, settings })
     }
 }

@@ -58,6 +58,9 @@ pub struct Queue {
     batches: VecDeque<(Totals, Instant)>,
     taken: Totals,
     answered: Totals,
+    /// The values that were found and not found since the last report.
+    pub hits: i64,
+    pub misses: i64,
     /// The numbers that [`report`](Self::report) last gave.
     reported: [i64; 7],
     /// When the server last took or sent anything, or was first given work after a pause.
@@ -91,6 +94,8 @@ impl Queue {
             batches,
             taken,
             answered,
+            hits: 0,
+            misses: 0,
             reported,
             moved: None,
             driver,
@@ -242,6 +247,8 @@ impl Queue {
     /// Brings the server's statistics up to date. What is queued is counted by whole batches.
     pub fn report(&mut self, counts: &ServerCounts) {
         use ServerStat::*;
+        counts.add(Hits, std::mem::take(&mut self.hits));
+        counts.add(Misses, std::mem::take(&mut self.misses));
         let Self { taken, answered, .. } = *self;
         let written = taken.bytes - self.output.len() as u64;
         let sent =

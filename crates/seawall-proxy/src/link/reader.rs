@@ -152,6 +152,9 @@ impl Reader {
             true => self.input.split_to(length).freeze(),
             false => Bytes::copy_from_slice(&self.input[..length]),
         };
+        if self.is_in_array {
+            *if self.dialect.is_miss(&reply) { &mut queue.misses } else { &mut queue.hits } += 1;
+        }
         queue.expected[0] = Expect::Items(left - 1);
         self.is_in_array &= queue.expected.pop_front_if(|_| left == 1).is_none();
         Ok(Some(reply))
@@ -180,6 +183,7 @@ impl Reader {
         let asked = &keys[1..=usize::from(keys[0])];
         let (is_hit, used) = (found == Some(asked), 1 + asked.len());
         queue.keys.consume(used);
+        *if is_hit { &mut queue.hits } else { &mut queue.misses } += 1;
         queue.expected[0] = Expect::Items(left - 1);
         Ok(Some(if is_hit { self.input.split_to(length).freeze() } else { Bytes::new() }))
     }

@@ -34,6 +34,10 @@ impl Hot {
             .is_some()
     }
 
+    pub fn hits(&self) -> u64 {
+        self.replies.stats().hits
+    }
+
     /// Keeps the reply to a read that was sent at `asked`, just after `stamp` was taken.
     pub fn keep(&self, key: &[u8], reply: &[u8], stamp: Stamp, asked: Instant) {
         let life =

@@ -13,6 +13,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
+use seawall_local::Sampler;
 use seawall_remote::route::{self, Pairing, Ring};
 use seawall_remote::{Endpoint, Fault};
 use tokio::time::Instant;
@@ -56,6 +57,7 @@ pub struct Lasting {
     /// One for each worker.
     pub counts: Vec<Arc<PoolCounts>>,
     pub claims: Claims,
+    pub sampler: Sampler<Box<[u8]>>,
 }
 
 /// What all pools have in common, since two may have the same servers.
@@ -94,7 +96,12 @@ pub struct Homes {
 impl Lasting {
     fn new(workers: usize) -> Self {
         let counts = (0..workers).map(|_| Arc::default()).collect();
-        Self { started: Instant::now(), counts, claims: Claims::default() }
+        Self {
+            started: Instant::now(),
+            counts,
+            claims: Claims::default(),
+            sampler: Sampler::default(),
+        }
     }
 
     pub fn total(&self, stat: PoolStat) -> i64 {

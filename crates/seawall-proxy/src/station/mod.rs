@@ -9,7 +9,7 @@ mod whole_pool;
 mod wipe;
 mod write;
 
-use std::cell::{OnceCell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -33,6 +33,7 @@ pub struct Station {
     links: Vec<OnceCell<Link>>,
     lanes: usize,
     sightings: Sightings,
+    keys_seen: Cell<u64>,
     /// The keys that are being mended, and the permits to read one whole.
     mending: RefCell<HashSet<Key>>,
     copiers: Semaphore,
@@ -74,10 +75,19 @@ impl Station {
     pub fn new(pool: Arc<Pool>, worker: usize, generation: u64) -> Rc<Self> {
         let lanes = 2 * pool.settings.server_connections + 1;
         let links = (0..pool.servers.len() * lanes).map(|_| OnceCell::new()).collect();
-        let (sightings, mending) = Default::default();
+        let (sightings, keys_seen, mending) = Default::default();
         let copiers = Semaphore::new(mend::COPIERS);
-        let station =
-            Rc::new(Self { pool, generation, worker, links, lanes, sightings, mending, copiers });
+        let station = Rc::new(Self {
+            pool,
+            generation,
+            worker,
+            links,
+            lanes,
+            sightings,
+            keys_seen,
+            mending,
+            copiers,
+        });
         let Pool { servers, settings, is_watched, .. } = &*station.pool;
         for server in 0..servers.len() {
             for id in (0..settings.server_connections as u64).filter(|_| settings.preconnect) {
@@ -92,6 +102,13 @@ impl Station {
 
     pub fn counts(&self) -> Arc<PoolCounts> {
         self.pool.lasting.counts[self.worker].clone()
+    }
+
+    /// Offers a key that a client has named to the dashboard's sample.
+    #[inline]
+    pub fn note(&self, key: &[u8]) {
+        self.keys_seen.set(self.keys_seen.get() + 1);
+        self.pool.lasting.sampler.offer(self.keys_seen.get(), || key.into());
     }
 
     #[inline]

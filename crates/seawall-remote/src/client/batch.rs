@@ -17,6 +17,7 @@ use crate::request::{Action, Reply, Request};
 /// Dropping it unanswered fails its requests.
 pub(super) struct Batch {
     pub requests: Vec<Request>,
+    pub puts: usize,
     pub deletes: usize,
     /// How many slots each request has.
     readers: Vec<u32>,
@@ -48,6 +49,7 @@ impl Batch {
     pub fn new(room: usize) -> Self {
         Self {
             requests: Vec::with_capacity(room),
+            puts: 0,
             deletes: 0,
             readers: Vec::with_capacity(room),
             gets: HashTable::with_capacity(room),
@@ -70,6 +72,7 @@ impl Batch {
         match self.readers.get_mut(at) {
             Some(readers) => *readers += 1,
             None => {
+                self.puts += usize::from(matches!(request.action, Action::Put(_)));
                 self.deletes += usize::from(matches!(request.action, Action::Delete { .. }));
                 self.requests.push(request);
                 self.readers.push(1);

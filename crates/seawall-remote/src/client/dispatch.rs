@@ -73,7 +73,8 @@ impl Dispatcher {
                 if is_silent {
                     node.set(Link::Down(silence(&node.name, deadline)));
                     flying.clear();
-                    unanswered = landed.iter().map(|(batch, _)| batch.requests.len()).sum();
+                    let left = landed.iter().map(|(batch, _)| batch.requests.len()).sum();
+                    node.traffic.count_unanswered(std::mem::replace(&mut unanswered, left) - left);
                     deletes = landed.iter().map(|(batch, _)| batch.deletes).sum();
                 }
             }
@@ -114,11 +115,16 @@ type Answers = Result<Vec<Result<Reply, Fault>>, Fault>;
 
 /// `None` if the node did not answer in time.
 async fn deliver(node: &Node, batch: Batch, deadline: Duration) -> (Batch, Option<Answers>) {
-    let due = Instant::now() + deadline;
+    let began = Instant::now();
+    let due = began + deadline;
     let mut replies = exchange(node, &batch.requests, due).await;
     // The usual cause is a connection that the server closed while it was idle.
     if matches!(replies, Some(Err(_))) && batch.requests.iter().all(can_repeat) {
         replies = exchange(node, &batch.requests, due).await;
+    }
+    match &replies {
+        Some(Ok(replies)) => node.traffic.count(&batch, replies, began.elapsed()),
+        _ => node.traffic.count_unanswered(batch.requests.len()),
     }
     (batch, replies)
 }

@@ -8,6 +8,7 @@ mod link;
 mod node;
 mod pending;
 mod survey;
+mod traffic;
 
 use std::fmt;
 use std::sync::Arc;
@@ -15,6 +16,7 @@ use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
+use seawall_monitor::{Metric, Report, RingShare};
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, timeout};
 
@@ -25,7 +27,10 @@ pub use self::pending::{Pending, Replies};
 use self::survey::Map;
 use crate::fault::Fault;
 use crate::request::Request;
-use crate::store::{Connection, Store};
+use crate::store::{Connection, Store, shares_of};
+
+/// How long a node has to answer, unless a user says otherwise.
+pub const DEADLINE: Duration = Duration::from_millis(100);
 
 /// How long connecting, a probe or a look at the layout may take before it is given up. No request
 /// waits for these past its own deadline.
@@ -158,6 +163,36 @@ impl Client {
             Ok(map) => map.nodes.iter().map(status).collect(),
             Err(fault) => vec![NodeStatus { name: String::new(), fault: Some(fault.clone()) }],
         }
+    }
+
+    /// `unreached` names the store while none of its nodes is known.
+    pub(crate) fn report(&self, unreached: &str, report: &mut Report) {
+        for node in Result::as_ref(&self.shared.map.load()).iter().flat_map(|map| &map.nodes) {
+            node.traffic.report(&node.name, report);
+        }
+        for NodeStatus { name, fault } in self.status() {
+            let name = if name.is_empty() { unreached } else { &name };
+            report.put(Metric::NodeUp, &[name], f64::from(fault.is_none()));
+            if let Some((details, fault)) = report.details().zip(fault) {
+                details
+                    .troubles
+                    .push(format!("A node is down, and its keys go to the origin: {fault}."));
+            }
+        }
+    }
+
+    /// Each node's part of the store's keys.
+    pub(crate) fn shares(&self, unreached: &str) -> Vec<RingShare> {
+        let map = self.shared.map.load();
+        let Ok(map) = &**map else {
+            return vec![RingShare { node: unreached.into(), share: 1.0, up: false }];
+        };
+        let share = |(node, share): (&Arc<Node>, f64)| RingShare {
+            node: node.name.clone(),
+            share,
+            up: node.fault().is_none(),
+        };
+        map.nodes.iter().zip(shares_of(map.nodes.len(), &map.place)).map(share).collect()
     }
 
     /// Whether the breaker of `key`'s node is closed.

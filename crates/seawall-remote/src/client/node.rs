@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::batch::{Batch, Slot, Slots};
+use super::traffic::Traffic;
 use crate::fault::Fault;
 use crate::request::Request;
 use crate::signal::Signal;
@@ -30,6 +31,7 @@ pub(super) struct Node {
     pub heard: Signal<Option<Result<Instant, Fault>>>,
     /// When its breaker last closed.
     pub recovered: Mutex<Option<Instant>>,
+    pub traffic: Traffic,
     /// What its clock showed when the client started, in microseconds.
     started: AtomicU64,
 }
@@ -92,6 +94,7 @@ impl Node {
             link: Signal::default(),
             heard: Signal::default(),
             recovered: Mutex::default(),
+            traffic: Traffic::default(),
             started: AtomicU64::new(0),
         }
     }

@@ -14,7 +14,7 @@ use crate::store::{Layout, Placement};
 
 pub(super) struct Map {
     pub nodes: Vec<Arc<Node>>,
-    place: Placement,
+    pub place: Placement,
     pub channel: bool,
 }
 

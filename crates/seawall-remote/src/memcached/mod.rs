@@ -4,14 +4,16 @@
 //! apart.
 
 mod batch;
+mod listing;
 mod pipeline;
 pub(crate) mod wire;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
 
+use futures_util::TryStreamExt;
 use futures_util::future::BoxFuture;
-use futures_util::stream::{self, BoxStream};
+use futures_util::stream::BoxStream;
 
 use self::batch::Outage;
 use self::pipeline::Pipeline;
@@ -21,14 +23,12 @@ use crate::endpoint::{Endpoint, Protocol};
 use crate::fault::Fault;
 use crate::key::Key;
 use crate::request::{Reply, Request};
-use crate::store::{Connection, Layout, Limits, Listener, Status, Store};
+use crate::store::{Connection, Facts, Layout, Limits, Listener, Status, Store};
 use crate::url::{Credentials, Url};
 
 const PORT: u16 = 11211;
 /// Never written.
 const PROBE_KEY: &[u8] = b"seawall:probe";
-/// A server has one crawler, which also has work of its own.
-const CRAWLER_WAIT: Duration = Duration::from_millis(50);
 
 pub(crate) fn open(scheme: &str, rest: &str) -> Result<Arc<dyn Store>, Fault> {
     let Endpoint { address, dialer, credentials, .. } = only_server(scheme, rest)?;
@@ -121,17 +121,15 @@ struct Node {
 }
 
 impl Node {
-    async fn first_page(&self) -> Result<Answer, Fault> {
+    /// For a command that a proxy may not know.
+    async fn ask_bluntly(&self, write: impl FnOnce(&mut Exchange)) -> Result<Answer, Fault> {
         self.probe().await?;
-        loop {
-            match self.pipeline.ask(Exchange::list).await {
-                Ok(Answer::Busy) => tokio::time::sleep(CRAWLER_WAIT).await,
-                Ok(answer) => return Ok(answer),
-                Err(_) => {
-                    // If it was well before and is well after, it hung up on the command.
-                    self.server.connect().await?;
-                    return Ok(Answer::Failed("it hung up, as a proxy does".into()));
-                }
+        match self.pipeline.ask(write).await {
+            Ok(answer) => Ok(answer),
+            Err(_) => {
+                // If it was well before and is well after, it hung up on the command.
+                self.server.connect().await?;
+                Ok(Answer::Failed("it hung up, as a proxy does".into()))
             }
         }
     }
@@ -154,27 +152,29 @@ impl Connection for Node {
     }
 
     fn keys<'a>(&'a self, prefix: &'a [u8]) -> BoxStream<'a, Result<Vec<Key>, Fault>> {
-        enum Page {
-            First,
-            Next,
-        }
-        Box::pin(stream::try_unfold(Some(Page::First), move |page| async move {
-            let answer = match page {
-                Some(Page::First) => self.first_page().await?,
-                Some(Page::Next) => self.pipeline.ask(Exchange::list_more).await?,
-                None => return Ok(None),
-            };
-            let Answer::Page { mut keys, more } = answer else {
-                return Err(Fault::refused(format!(
-                    "{} will not list its keys ({}): connect to each memcached directly, and \
-                     start it without -X or no_lru_crawler",
-                    self.server.address,
-                    answer.cause()
-                )));
-            };
-            keys.retain(|key| key.starts_with(prefix));
-            Ok(Some((keys, more.then_some(Page::Next))))
-        }))
+        self.spooled_keys(prefix)
+    }
+
+    fn sizes(&self) -> BoxStream<'_, Result<Vec<u32>, Fault>> {
+        Box::pin(self.items().map_ok(|items| items.into_iter().map(|(_, size)| size).collect()))
+    }
+
+    fn facts(&self) -> BoxFuture<'_, Result<Facts, Fault>> {
+        Box::pin(async {
+            let mut fields = BTreeMap::new();
+            for group in [" slabs", "", " settings"] {
+                match self.ask_bluntly(|exchange| exchange.stats(group)).await? {
+                    Answer::Stats(more) => fields.extend(more),
+                    _ => return Ok(Facts::Hidden),
+                }
+            }
+            // A proxy may answer with figures of its own.
+            Ok(if fields.contains_key("growth_factor") {
+                Facts::Memcached(fields)
+            } else {
+                Facts::Hidden
+            })
+        })
     }
 
     fn traffic(&self) -> u64 {

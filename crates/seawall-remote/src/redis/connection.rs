@@ -1,5 +1,6 @@
 //! The contract's connection, to one Redis node or to a proxy.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
@@ -16,7 +17,7 @@ use super::settings::Settings;
 use crate::fault::Fault;
 use crate::key::Key;
 use crate::request::{Action, Reply, Request};
-use crate::store::{Connection, Status};
+use crate::store::{Connection, Facts, Status};
 
 /// The keys that one `SCAN` looks at, while the server serves nobody else.
 const SCAN_STEP: usize = 1000;
@@ -172,6 +173,26 @@ impl Connection for Node {
 
     fn traffic(&self) -> u64 {
         self.link.meter.traffic()
+    }
+
+    fn facts(&self) -> BoxFuture<'_, Result<Facts, Fault>> {
+        Box::pin(async {
+            let Self { link, route: Route::Standalone | Route::Cluster(_), .. } = self else {
+                return Ok(Facts::Hidden);
+            };
+            let info = link.text(link.send(&redis::cmd("INFO")).await?)?;
+            let fields = info.lines().filter_map(|line| line.split_once(':'));
+            let mut fields =
+                BTreeMap::from_iter(fields.map(|(name, value)| (name.into(), value.into())));
+            if let Value::Int(keys) = link.send(&redis::cmd("DBSIZE")).await? {
+                fields.insert("dbsize".into(), keys.to_string());
+            }
+            let save = link.send(redis::cmd("CONFIG").arg("GET").arg("save")).await?;
+            fields.extend(
+                redis::from_redis_value::<BTreeMap<String, String>>(save).unwrap_or_default(),
+            );
+            Ok(Facts::Redis(fields))
+        })
     }
 }
 

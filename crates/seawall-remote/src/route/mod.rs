@@ -64,6 +64,14 @@ impl Pairing {
         }
     }
 
+    /// What to call a side.
+    pub fn side_name(self, side: usize) -> &'static str {
+        match self {
+            Self::Mirror(_) => ["first side", "second side"][side],
+            Self::Migration(_) => ["old side", "new side"][side],
+        }
+    }
+
     /// The side for one read to ask first, while both serve.
     pub fn side_to_read(self) -> usize {
         match self {

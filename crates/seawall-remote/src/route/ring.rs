@@ -3,6 +3,8 @@
 use std::fmt;
 use std::sync::Arc;
 
+use seawall_monitor::{RingShare, RingView};
+
 use super::hash::{Hash, md5};
 use crate::fault::Fault;
 use crate::store::Store;
@@ -10,6 +12,8 @@ use crate::store::Store;
 const MOST_MEMBERS: usize = 4096;
 /// Ketama gives a member of average weight this many points, four from each digest.
 const POINTS: f32 = 160.0;
+/// How many points of the continuum the dashboard draws.
+const DRAWN: u32 = 180;
 
 /// Nodes that share out the keys.
 #[derive(Clone)]
@@ -179,6 +183,38 @@ impl<T> Ring<T> {
     /// Never empty.
     pub fn members(&self) -> &[Member<T>] {
         &self.members
+    }
+
+    /// The part of all hashes that each member gets.
+    pub fn shares(&self) -> Vec<f64> {
+        let Self { members, hashing, continuum } = self;
+        let by_weight =
+            |member: &Member<T>| f64::from(member.weight) / f64::from(continuum.total_weight);
+        match hashing.distribution {
+            Distribution::Modula => members.iter().map(by_weight).collect(),
+            Distribution::Random => vec![1.0 / members.len() as f64; members.len()],
+            Distribution::Ketama => {
+                let (mut shares, mut reached) = (vec![0.0; members.len()], 0);
+                for &(point, owner) in &continuum.points {
+                    let arc = point - std::mem::replace(&mut reached, point);
+                    shares[owner as usize] += f64::from(arc) / f64::from(u32::MAX);
+                }
+                shares
+            }
+        }
+    }
+
+    /// For the dashboard. `nodes` says how a member's keys are shared among its own nodes.
+    pub fn view(&self, name: String, nodes: impl Fn(&Member<T>) -> Vec<RingShare>) -> RingView {
+        let mut shares = Vec::new();
+        for (member, whole) in self.members.iter().zip(self.shares()) {
+            let scale = |node: RingShare| RingShare { share: node.share * whole, ..node };
+            shares.extend(nodes(member).into_iter().map(scale));
+        }
+        let is_drawn =
+            self.hashing.distribution == Distribution::Ketama && shares.len() == self.members.len();
+        let points = (0..DRAWN).filter(|_| is_drawn).map(|nth| u32::MAX / DRAWN * nth);
+        RingView { name, shares, owners: points.map(|point| self.continuum.owner(point)).collect() }
     }
 
     /// Whether a key has no fixed home.

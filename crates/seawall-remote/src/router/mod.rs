@@ -5,7 +5,9 @@ mod chorus;
 mod copy;
 mod coverage;
 mod fence;
+mod list;
 mod pair;
+mod report;
 mod send;
 mod write;
 
@@ -19,13 +21,15 @@ use futures_util::future::{join_all, try_join_all};
 
 use self::chorus::Chorus;
 pub use self::coverage::{Coverage, Reach};
+pub(crate) use self::list::next_page;
+pub use self::list::{Listing, Page, READ_AT_ONCE};
 use self::pair::Pair;
 pub use self::send::Sending;
 use crate::client::{Client, NodeStatus, Observer, Task, Timing};
 use crate::fault::Fault;
 use crate::key::Key;
 use crate::route::{Pool, Ring};
-use crate::store::{Connection, Limits, Store};
+use crate::store::{Limits, Store};
 
 /// A main pool, and named ones that have the keys of certain prefixes.
 ///
@@ -192,6 +196,11 @@ impl Router {
         }
     }
 
+    /// Whether `key` belongs on one of `client`'s nodes.
+    pub fn is_home(&self, client: &Client, key: &[u8]) -> bool {
+        self.route(key).sides().iter().any(|side| std::ptr::eq(&**side.node(key), client))
+    }
+
     /// Prepares `keys`, which must be of one pool, for [`neighbours`](Self::neighbours).
     pub fn companions(&self, keys: &[Key]) -> Companions {
         let route = keys.first().map_or(0, |key| self.route_of(key));
@@ -312,12 +321,6 @@ impl Router {
                 Some(first.recovered_for(key)?.max(second.recovered_for(key)?))
             }
         }
-    }
-
-    /// A new connection to each node, for [listing keys](Connection::keys).
-    pub async fn connections(&self) -> Result<Vec<Arc<dyn Connection>>, Fault> {
-        let each = Vec::from_iter(self.clients.iter().map(|(_, client)| client.connections()));
-        Ok(try_join_all(each).await?.concat())
     }
 }
 

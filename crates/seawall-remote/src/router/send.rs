@@ -4,6 +4,8 @@ use std::sync::Arc;
 
 use futures_util::future::{BoxFuture, Either, join_all};
 use smallvec::SmallVec;
+use tracing::field::{Empty, display};
+use tracing::{Instrument, Level, Span, debug_span};
 
 use super::coverage::{Coverage, Reach};
 use super::pair::Pair;
@@ -25,6 +27,7 @@ impl Router {
     #[inline]
     pub fn send(&self, requests: impl IntoIterator<Item = Request>) -> Sending<'_> {
         match &self.clients[..] {
+            _ if is_traced() => self.send_traced(requests.into_iter().collect(), None),
             [(_, only)] => Either::Left(only.send(requests)),
             _ => self.scatter(requests.into_iter().collect(), None),
         }
@@ -39,6 +42,9 @@ impl Router {
     ) -> Sending<'_> {
         match coverage.least {
             None => self.send(requests),
+            Some(_) if is_traced() => {
+                self.send_traced(requests.into_iter().collect(), Some(coverage))
+            }
             Some(_) => self.scatter(requests.into_iter().collect(), Some(coverage)),
         }
     }
@@ -47,6 +53,27 @@ impl Router {
     pub fn coverage(&self) -> Coverage {
         let has_pairs = self.routes.iter().any(|(_, route)| matches!(route, Route::Pair(_)));
         Coverage { least: has_pairs.then(Arc::default), after: Reach::None }
+    }
+
+    #[cold]
+    fn send_traced(&self, requests: Requests, coverage: Option<&Coverage>) -> Sending<'_> {
+        let operation = match requests.first().map(|request| &request.action) {
+            None => return self.scatter(requests, coverage),
+            Some(Action::Get) => "get",
+            Some(Action::Put(_)) => "put",
+            Some(Action::Delete { .. }) => "delete",
+        };
+        let span =
+            debug_span!("seawall.remote", operation, requests = requests.len(), error = Empty);
+        let sending = self.scatter(requests, coverage);
+        let noting = async {
+            let replies = sending.await;
+            if let Some(Err(fault)) = replies.iter().find(|reply| reply.is_err()) {
+                Span::current().record("error", display(fault));
+            }
+            replies
+        };
+        Either::Right(Box::pin(noting.instrument(span)))
     }
 
     fn scatter(&self, requests: Requests, coverage: Option<&Coverage>) -> Sending<'_> {
@@ -95,6 +122,12 @@ impl Router {
             replies
         }))
     }
+}
+
+/// A call gets a span only within another. Alone, it would be a trace that belongs to no request.
+#[inline]
+fn is_traced() -> bool {
+    tracing::span_enabled!(Level::DEBUG) && !Span::current().is_none()
 }
 
 /// Takes each request through its steps. The reads go first, so as not to see the writes.

@@ -90,7 +90,7 @@ impl<DB: Backend> DbBuilder<DB> {
             );
         }
         let ((uncached, broad_writes), errands) = (Default::default(), watch::Sender::new(()));
-        let inner = Inner {
+        let inner = Arc::new(Inner {
             wall,
             pool,
             replica,
@@ -101,8 +101,9 @@ impl<DB: Backend> DbBuilder<DB> {
             uncached,
             broad_writes,
             errands,
-        };
-        Ok(Db(Arc::new(inner)))
+        });
+        inner.wall.monitor().watch(Arc::<Inner<DB>>::downgrade(&inner));
+        Ok(Db(inner))
     }
 }
 

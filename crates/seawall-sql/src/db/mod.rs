@@ -24,6 +24,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
+use seawall::monitor::{Metric, Report, Source};
 use seawall::{Cache, Seawall, Stats};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -149,6 +150,16 @@ impl<DB: Backend> Db<DB> {
     /// are repeated for a replica. Call it before [`Seawall::shutdown`].
     pub async fn settled(&self) {
         self.0.errands.closed().await;
+    }
+}
+
+impl<DB: Backend> Source for Inner<DB> {
+    fn report(&self, report: &mut Report) {
+        let name = self.rows.name();
+        for (reason, count) in self.uncached.counts() {
+            report.put(Metric::Uncached, &[name, &reason.to_string()], count as f64);
+        }
+        report.put(Metric::BroadWrites, &[name], self.broad_writes.load(Relaxed) as f64);
     }
 }
 

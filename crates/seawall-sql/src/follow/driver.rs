@@ -80,8 +80,8 @@ pub async fn start<L: Log>(setup: Setup) -> Followed<Following> {
         lost @ Err(FollowError::Lost(_)) => lost,
         opened => Ok(opened?),
     };
-    let board = driver.progress.board.clone();
-    Ok(Following { board, orders, task: tokio::spawn(driver.run(first)) })
+    let (setup, board) = (driver.setup.clone(), driver.progress.board.clone());
+    Ok(Following::new(&setup, board, orders, tokio::spawn(driver.run(first))))
 }
 
 impl<L: Log> Driver<L> {

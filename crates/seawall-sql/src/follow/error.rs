@@ -39,6 +39,18 @@ pub struct Problem {
     pub fix: Vec<String>,
 }
 
+/// What [`Follower::check`](super::Follower::check) has found.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Checked {
+    /// What keeps a follower from starting.
+    pub problems: Vec<Problem>,
+    /// What does not, and is likely to cause trouble.
+    pub warnings: Vec<Problem>,
+    /// What is wrong with PostgreSQL's slot.
+    pub slot: Vec<Problem>,
+}
+
 impl Problem {
     pub(super) fn new(finding: impl Display, fix: impl IntoIterator<Item: Into<String>>) -> Self {
         Self { finding: finding.to_string(), fix: fix.into_iter().map(Into::into).collect() }

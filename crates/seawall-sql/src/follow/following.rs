@@ -5,21 +5,31 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use seawall::monitor::{Metric, Report, Source};
 use tokio::sync::{mpsc, oneshot};
-use tokio::task::JoinHandle;
+use tokio::task::{AbortHandle, JoinHandle};
 use tokio::time::{Instant, timeout};
 
 use super::FollowError;
+use super::log::Setup;
 
 /// How long a follower that is told to stop may take to save its position.
 const LAST_CHANCE: Duration = Duration::from_secs(3);
+/// The dashboard calls a longer lag a problem.
+const BEHIND: Duration = Duration::from_secs(2);
 
 /// A running follower. Dropping it stops the follower at once.
 #[must_use = "the follower stops when this is dropped"]
 pub struct Following {
-    pub(super) board: Arc<Mutex<Board>>,
-    pub(super) orders: mpsc::Sender<Order>,
-    pub(super) task: JoinHandle<()>,
+    watched: Arc<Watched>,
+    orders: mpsc::Sender<Order>,
+    task: JoinHandle<()>,
+}
+
+struct Watched {
+    database: String,
+    board: Arc<Mutex<Board>>,
+    task: AbortHandle,
 }
 
 pub(super) enum Order {
@@ -69,13 +79,55 @@ pub struct Status {
     pub fault: Option<FollowError>,
 }
 
-impl Following {
-    /// How it is doing now.
-    pub fn status(&self) -> Status {
+impl Watched {
+    fn status(&self) -> Status {
         let board = self.board.lock();
         let state = if self.task.is_finished() { State::Stopped } else { board.status.state };
         let lag = board.behind_since.map(|since| since.elapsed()).unwrap_or_default();
         Status { state, lag, ..board.status.clone() }
+    }
+}
+
+impl Source for Watched {
+    fn report(&self, report: &mut Report) {
+        let (database, Status { state, lag, rows, broad, fault, .. }) =
+            (&*self.database, self.status());
+        let is_up = matches!(state, State::Following | State::Standby);
+        report.put(Metric::FollowerUp, &[database], is_up.into());
+        report.put(Metric::FollowerLag, &[database], lag.as_secs_f64());
+        report.put(Metric::FollowedRows, &[database], rows as f64);
+        report.put(Metric::FollowedBroadly, &[database], broad as f64);
+
+        let Some(details) = report.details() else { return };
+        let fault = if state == State::Stopped { Some(FollowError::Stopped) } else { fault };
+        details.troubles.extend(fault.map(|fault| format!("Following {database}: {fault}")));
+        if lag > BEHIND {
+            details
+                .troubles
+                .push(format!("The follower of {database} is {} s behind.", lag.as_secs()));
+        }
+    }
+}
+
+impl Following {
+    pub(super) fn new(
+        setup: &Setup,
+        board: Arc<Mutex<Board>>,
+        orders: mpsc::Sender<Order>,
+        task: JoinHandle<()>,
+    ) -> Self {
+        let watched = Arc::new(Watched {
+            database: setup.database.clone(),
+            board,
+            task: task.abort_handle(),
+        });
+        setup.wall.monitor().watch(Arc::<Watched>::downgrade(&watched));
+        Self { watched, orders, task }
+    }
+
+    /// How it is doing now.
+    pub fn status(&self) -> Status {
+        self.watched.status()
     }
 
     /// Waits until all that the database had logged at this call has been invalidated. It waits out

@@ -15,7 +15,7 @@ use super::error::database;
 use super::rule::{Action, Target};
 use super::saved::{Position, Saved};
 use super::watch::Kinds;
-use super::{FollowError, Follower};
+use super::{Checked, FollowError, Follower};
 
 pub type Followed<T> = Result<T, FollowError>;
 
@@ -77,6 +77,9 @@ pub trait Log: Sized + Send + 'static {
     fn trouble(&self) -> Option<FollowError> {
         None
     }
+
+    /// See [`Follower::check`].
+    fn check(setup: &Setup) -> impl Future<Output = Followed<Checked>> + Send;
 
     /// See [`Follower::warm_since`].
     fn warm(setup: &Arc<Setup>, since: &str) -> impl Future<Output = Followed<u64>> + Send;

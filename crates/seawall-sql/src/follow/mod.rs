@@ -37,7 +37,7 @@ use seawall::{Cache, Key, LoadingCache, Seawall, Value};
 use serde::de::DeserializeOwned;
 
 use self::attached::Attached;
-pub use self::error::{FollowError, Problem};
+pub use self::error::{Checked, FollowError, Problem};
 pub use self::following::{Following, State, Status};
 use self::log::Setup;
 pub use self::rule::Rule;
@@ -159,6 +159,16 @@ impl Follower {
     pub async fn start(self) -> Result<Following, FollowError> {
         let setup = Setup::new(self)?;
         with_log!(setup, Chosen => driver::start::<Chosen>(setup).await)
+    }
+
+    /// Looks at the server's settings and at PostgreSQL's slot, as `seawall doctor` does. It changes
+    /// nothing, and can run beside a follower.
+    ///
+    /// # Errors
+    /// If the server cannot be reached, or a rule does not fit a table.
+    pub async fn check(&self) -> Result<Checked, FollowError> {
+        let setup = Setup::new(self.clone())?;
+        with_log!(setup, Chosen => <Chosen as log::Log>::check(&setup).await)
     }
 
     /// Loads the keys of the rows that have changed since `position` into the

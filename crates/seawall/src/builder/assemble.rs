@@ -16,13 +16,12 @@ use crate::tags::Validity;
 
 use super::CacheBuilder;
 
-const CAPACITY: usize = 10_000;
 /// Room for absent keys: a quarter of the capacity in entries, and at least this many.
 const ABSENT_KEYS: usize = 10_000;
 
 impl<K: Key, V: Value, Tiers> CacheBuilder<K, V, Tiers> {
     pub(super) fn engine(self, coding: Option<Coding<K, V>>) -> Arc<Engine<K, V>> {
-        let Self { wall, name, mut settings, weigher, listener, .. } = self;
+        let Self { wall, name, mut settings, weigher, listener, write_key, .. } = self;
         if settings.remote_only {
             settings.entries = Some(0);
         }
@@ -34,7 +33,7 @@ impl<K: Key, V: Value, Tiers> CacheBuilder<K, V, Tiers> {
                     stored.value.as_ref().map_or(0, |value| weigh(key, value))
                 })
             }
-            None => seawall_local::Cache::builder(settings.entries.unwrap_or(CAPACITY)),
+            None => seawall_local::Cache::builder(settings.capacity()),
         };
         values =
             values.prefetch(|stored| stored.value.as_ref().map_or(0, |v| Arc::as_ptr(v).addr()));
@@ -80,6 +79,8 @@ impl<K: Key, V: Value, Tiers> CacheBuilder<K, V, Tiers> {
             flights: Flights::new(),
             filter,
             origin,
+            write_key,
+            shared: 0.into(),
             owners: Default::default(),
             name,
             wall,

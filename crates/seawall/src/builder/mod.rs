@@ -18,8 +18,8 @@ use crate::codec::{Codec, MessagePack};
 use crate::config::{Code, Draft};
 use crate::error::{Error, refuse};
 use crate::loading::Extras;
-use crate::remote::Coding;
 use crate::remote::format::key_text;
+use crate::remote::{Coding, WriteKey};
 use crate::wall::Seawall;
 
 /// Marks a [`CacheBuilder`] whose cache uses every tier of its instance.
@@ -46,6 +46,7 @@ pub struct CacheBuilder<K, V, Tiers = AllTiers> {
     weigher: Option<Weigher<K, V>>,
     listener: Option<Listener<K, V>>,
     codec: Option<Box<dyn Codec<V>>>,
+    write_key: Option<WriteKey<K>>,
     extras: Extras<K>,
     tiers: PhantomData<Tiers>,
 }
@@ -60,6 +61,7 @@ impl<K: Key, V: Value> CacheBuilder<K, V> {
             weigher: None,
             listener: None,
             codec: None,
+            write_key: None,
             extras: Extras { lister: None, key_lines: None },
             tiers: PhantomData,
         }
@@ -78,7 +80,17 @@ impl<K: Key, V: Value> CacheBuilder<K, V> {
 
     fn with_codec<Tiers>(self, codec: Option<Box<dyn Codec<V>>>) -> CacheBuilder<K, V, Tiers> {
         let Self { wall, name, settings, weigher, listener, extras, .. } = self;
-        CacheBuilder { wall, name, settings, weigher, listener, codec, extras, tiers: PhantomData }
+        CacheBuilder {
+            wall,
+            name,
+            settings,
+            weigher,
+            listener,
+            codec,
+            write_key: None,
+            extras,
+            tiers: PhantomData,
+        }
     }
 
     /// Builds the cache, or returns the live one of this name if its settings are the same and
@@ -100,6 +112,7 @@ impl<K: Key + Serialize, V: Value> CacheBuilder<K, V, OwnCodec> {
     }
 
     fn coding(&mut self) -> Option<Coding<K, V>> {
+        self.write_key = Some(key_text::write);
         self.codec.take().map(|value| Coding { key: key_text::write, value })
     }
 }

@@ -6,6 +6,7 @@ use std::time::Duration;
 use crate::error::{Error, refuse};
 use crate::freshness::Freshness;
 
+const CAPACITY: usize = 10_000;
 const TTL: Duration = Duration::from_secs(60);
 const ABSENT_TTL: Duration = Duration::from_secs(10);
 const JITTER: f32 = 0.1;
@@ -71,6 +72,11 @@ impl Settings {
             filter: None,
             hot_keys: None,
         }
+    }
+
+    /// In entries. It applies without a weigher.
+    pub fn capacity(&self) -> usize {
+        self.entries.unwrap_or(CAPACITY)
     }
 
     pub fn is_active(&self) -> bool {

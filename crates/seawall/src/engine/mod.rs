@@ -5,6 +5,8 @@ mod land;
 mod replace;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use seawall_local::{Age, Lookup};
 
@@ -22,7 +24,7 @@ use crate::load::{Load, bequeath};
 use crate::local::Local;
 use crate::origin::Guard;
 use crate::read::{Manner, Takes, Waits};
-use crate::remote::Tier;
+use crate::remote::{Tier, WriteKey};
 use crate::tags::{TagSet, Tags};
 use crate::wall::Seawall;
 
@@ -36,6 +38,10 @@ pub(crate) struct Engine<K, V> {
     pub filter: Option<Box<Filter>>,
     pub origin: Arc<Guard>,
     pub owners: Owners,
+    /// `None` for a key without serde.
+    pub write_key: Option<WriteKey<K>>,
+    /// The reads that another's load has answered.
+    pub shared: AtomicU64,
     pub name: String,
     pub wall: Seawall,
 }
@@ -66,6 +72,7 @@ pub(crate) struct Began {
     pub sequence: u64,
     /// Zero without a remote tier.
     pub time: u64,
+    pub is_background: bool,
 }
 
 impl<K: Key, V: Value> Engine<K, V> {
@@ -106,6 +113,7 @@ impl<K: Key, V: Value> Engine<K, V> {
                 if !round.manner.is_background {
                     fence.tally().hits += 1;
                     fence.tally().stale += u64::from(answer.stale);
+                    fence.tally().absent += u64::from(answer.value.is_none());
                 }
                 return Ok(Step::Done(answer));
             }
@@ -222,6 +230,7 @@ impl<K: Key, V: Value> Engine<K, V> {
         let is_newer = fill.stamp >= began.sequence && (has_its_tags || self.local.adopts);
         ((is_newer || holds) && began.time < fill.trusted_until).then(|| {
             bequeath(self.tags(), tags, || fill.trusted_until);
+            self.shared.fetch_add((!began.is_background).into(), Relaxed);
             fill.answer(Source::Flight)
         })
     }

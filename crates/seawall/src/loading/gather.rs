@@ -167,7 +167,10 @@ impl<K: Key, V: Value, E: Send + Sync + 'static> Shared<K, V, E> {
                 Some(error) if want.has_failed => seat.answer(Err(error.clone())),
                 // A flight that it joined may have ended meanwhile.
                 _ => match (self.engine.must_begin(&mut want, began), want.answer()) {
-                    (_, Some(answer)) => seat.answer(Ok(answer)),
+                    (_, Some(answer)) => {
+                        self.engine.shared.fetch_add(seat.replies.len() as u64 - 1, Relaxed);
+                        seat.answer(Ok(answer));
+                    }
                     (Err(error), None) => seat.answer(Err(error)),
                     (Ok(_), None) => {}
                 },

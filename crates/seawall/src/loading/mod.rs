@@ -14,7 +14,6 @@ mod work;
 use std::fmt;
 use std::ops::Deref;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
 use futures_util::{Stream, StreamExt};
 use seawall_local::Lookup;
@@ -250,16 +249,7 @@ impl<K: Key, V: Value, E: Send + Sync + 'static> LoadingCache<K, V, E> {
 
     /// How the background work stands.
     pub fn progress(&self) -> Progress {
-        let shared = self.shared();
-        let backlogs = [&shared.due, &shared.wanted, &shared.scheduled, &*shared.changed];
-        Progress {
-            warmed: shared.warmed.load(Relaxed),
-            queued: backlogs.iter().map(|backlog| backlog.len()).sum(),
-            dropped: backlogs.iter().map(|backlog| backlog.counts().refused).sum::<u64>()
-                + shared.unpublished.load(Relaxed),
-            filtering: shared.engine.filter.as_ref().is_some_and(|filter| filter.is_whole()),
-            filtered: shared.filtered.load(Relaxed),
-        }
+        self.shared().progress()
     }
 
     /// The latest failure in the background, where there was no caller to tell.

@@ -92,7 +92,7 @@ impl<K: Key, V: Value, E: Send + Sync + 'static> Shared<K, V, E> {
             verdicts.extend(wants.iter().map(|want| filter.rules_out(want.key, tier)));
             let verdicts = try_join_all(verdicts).await.map_err(Error::widen)?;
             for (want, _) in wants.iter_mut().zip(verdicts).filter(|(_, is_out)| *is_out) {
-                self.filtered.fetch_add(1, Relaxed);
+                filter.answered.fetch_add(1, Relaxed);
                 let (source, note) = (Source::Filter, Note::Nothing);
                 want.step = Step::Done(Answer {
                     value: None,

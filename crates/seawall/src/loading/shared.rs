@@ -8,11 +8,13 @@ use std::time::Duration;
 use foldhash::HashSet;
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
+use seawall_monitor::{Metric, Report};
 use tokio::runtime::Handle;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
+use super::Progress;
 use super::backlog::Backlog;
 use super::gather::Gatherer;
 use super::hot_keys::KeyLines;
@@ -57,7 +59,6 @@ pub(super) struct Shared<K, V, E> {
     pub may_save: AtomicBool,
     has_saved: AtomicBool,
     pub warmed: AtomicU64,
-    pub filtered: AtomicU64,
     pub last_error: Mutex<Option<Error<E>>>,
 }
 
@@ -72,6 +73,8 @@ pub(super) struct Running<K: Key, V: Value, E: Send + Sync + 'static> {
 pub(crate) trait Loading: Send + Sync {
     /// A tag whose entries are to be reloaded has been invalidated.
     fn reload_tags(&self);
+
+    fn report(&self, report: &mut Report);
 
     fn shutdown(self: Arc<Self>) -> BoxFuture<'static, Result<(), Error>>;
 }
@@ -102,7 +105,6 @@ impl<K: Key, V: Value, E: Send + Sync + 'static> Running<K, V, E> {
             tags_queued: watch::Sender::new(0),
             may_save: false.into(),
             warmed: 0.into(),
-            filtered: 0.into(),
             last_error: Mutex::new(None),
             engine,
             settings,
@@ -135,6 +137,19 @@ impl<K: Key, V: Value, E: Send + Sync + 'static> Running<K, V, E> {
 }
 
 impl<K: Key, V: Value, E: Send + Sync + 'static> Shared<K, V, E> {
+    pub fn progress(&self) -> Progress {
+        let backlogs = [&self.due, &self.wanted, &self.scheduled, &*self.changed];
+        let filter = self.engine.filter.as_ref();
+        Progress {
+            warmed: self.warmed.load(Relaxed),
+            queued: backlogs.iter().map(|backlog| backlog.len()).sum(),
+            dropped: backlogs.iter().map(|backlog| backlog.counts().refused).sum::<u64>()
+                + self.unpublished.load(Relaxed),
+            filtering: filter.is_some_and(|filter| filter.is_whole()),
+            filtered: filter.map_or(0, |filter| filter.answered.load(Relaxed)),
+        }
+    }
+
     pub async fn refreshed(&self) {
         let asked = *self.tags_asked.borrow();
         let _sender_is_here =
@@ -146,6 +161,12 @@ impl<K: Key, V: Value, E: Send + Sync + 'static> Shared<K, V, E> {
 impl<K: Key, V: Value, E: Send + Sync + 'static> Loading for Shared<K, V, E> {
     fn reload_tags(&self) {
         self.tags_asked.send_modify(|asked| *asked += 1);
+    }
+
+    fn report(&self, report: &mut Report) {
+        let Progress { queued, dropped, .. } = self.progress();
+        report.put(Metric::RefreshQueue, &[&self.engine.name], queued as f64);
+        report.put(Metric::RefreshesDropped, &[&self.engine.name], dropped as f64);
     }
 
     fn shutdown(self: Arc<Self>) -> BoxFuture<'static, Result<(), Error>> {

@@ -4,6 +4,7 @@
 mod breaker;
 mod builder;
 mod bulkhead;
+mod meter;
 mod pace;
 
 use std::fmt;
@@ -21,6 +22,7 @@ use self::breaker::{Attempt, Breaker};
 pub(crate) use self::builder::Limits;
 pub use self::builder::OriginBuilder;
 use self::bulkhead::Bulkhead;
+use self::meter::Meter;
 use self::pace::Pace;
 use crate::error::Error;
 use crate::load::Load;
@@ -63,6 +65,8 @@ impl fmt::Debug for Origin {
 }
 
 pub(crate) struct Guard {
+    pub name: String,
+    pub meter: Meter,
     bulkhead: Bulkhead,
     breaker: Breaker,
     pub pace: Pace,
@@ -95,7 +99,7 @@ impl Turn<'_> {
 
 /// Leave to run one load.
 pub(crate) struct Pass<'g> {
-    limits: &'g Limits,
+    guard: &'g Guard,
     manner: Manner,
     /// `None` for a nested load while the breaker is not closed. It is let through as part of its
     /// lender's attempt, since a probe could not succeed if the loads inside it were refused.
@@ -105,8 +109,9 @@ pub(crate) struct Pass<'g> {
 
 impl Guard {
     pub fn new(name: &str, limits: Limits, clock: Clock) -> Self {
-        let (bulkhead, breaker) = (Bulkhead::new(&limits), Breaker::new(&limits, clock));
-        Self { bulkhead, breaker, pace: Pace::new(name, &limits), limits }
+        let (bulkhead, breaker) = (Bulkhead::new(&limits), Breaker::new(&limits, clock.clone()));
+        let (meter, pace) = (Meter::new(clock), Pace::new(name, &limits));
+        Self { name: name.into(), meter, bulkhead, breaker, pace, limits }
     }
 
     pub fn is_healthy(&self) -> bool {
@@ -147,7 +152,7 @@ impl Guard {
             true => Some(self.breaker.attempt().ok_or(Error::BreakerOpen)?),
             false => self.breaker.attempt_if_closed(),
         };
-        Ok(Pass { limits: &self.limits, manner: turn.manner, attempt, permit })
+        Ok(Pass { guard: self, manner: turn.manner, attempt, permit })
     }
 
     /// Runs a query of the background that belongs to no flight.
@@ -171,20 +176,22 @@ impl<'g> Pass<'g> {
         loader: impl Future<Output = Result<T, E>>,
         is_excused: impl FnOnce() -> bool,
     ) -> Result<T, Error<E>> {
-        let mut loader = pin!(loader);
+        let Guard { meter, limits, .. } = self.guard;
+        let (mut loader, mut stopwatch) = (pin!(loader), meter.start());
         // A loader that never waits needs no timer.
         let result = match poll_immediate(&mut loader).await {
             Some(result) => Ok(result),
             None => {
-                let deadline =
-                    if self.manner.is_untimed { Duration::MAX } else { self.limits.deadline };
+                stopwatch.refine();
+                let deadline = if self.manner.is_untimed { Duration::MAX } else { limits.deadline };
                 tokio::time::timeout(deadline, loader).await
             }
         };
+        drop(stopwatch);
         let (result, failed) = match result {
             Ok(Ok(loaded)) => (Ok(loaded), false),
             Ok(Err(error)) => {
-                let counts = !(self.limits.ignores(&error) || is_excused());
+                let counts = !(limits.ignores(&error) || is_excused());
                 (Err(Error::Origin(Arc::new(error))), counts)
             }
             Err(_) => (Err(Error::TimedOut), true),
@@ -192,6 +199,6 @@ impl<'g> Pass<'g> {
         if let Some(attempt) = self.attempt.filter(|_| !(failed && self.manner.is_suspect)) {
             attempt.finish(failed);
         }
-        result
+        result.inspect_err(|error| meter.count(error))
     }
 }

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use seawall_local::Lookup;
 use tokio::time::sleep;
+use tracing::{Instrument, info_span};
 
 use crate::answer::{Loaded, Source};
 use crate::cache::{Key, Value};
@@ -77,10 +78,21 @@ impl<K: Key, V: Value> Engine<K, V> {
         let loaded = match entry {
             Ok(pass) => {
                 let renewal = claims.as_mut().map(|claims| Box::pin(claims.renew(None)));
-                let loading = load.scope(async { loader(wants).await });
+                let span = info_span!(
+                    "seawall.load",
+                    cache = self.name,
+                    origin = self.origin.name,
+                    keys = led
+                );
+                let loading = load.scope(async { loader(wants).await }).instrument(span);
                 alongside(renewal, pass.run(loading, || load.is_excused())).await
             }
-            Err(refusal) => Err(refusal),
+            // A refresh that finds no room is only put off.
+            Err(refusal @ Error::Overloaded) if !needed => Err(refusal),
+            Err(refusal) => {
+                self.origin.meter.count(&refusal);
+                Err(refusal)
+            }
         };
         let took = self.wall.clock().coarse() - start;
         let landing = Landing { stamp: load.stamp, took, inherited: load.take_inherited() };

@@ -42,7 +42,8 @@ impl<K: Key, V: Value> Engine<K, V> {
         F: Future<Output = Result<I, E>>,
         I: AsRef<[Loaded<V>]> + IntoIterator<Item = Loaded<V>>,
     {
-        let (began, parent) = (self.began(), Load::current());
+        let began = Began { is_background: manner.is_background, ..self.began() };
+        let parent = Load::current();
         let lender = parent.as_ref().and_then(|parent| parent.lender(&self.origin));
         let mut turn = Turn { lender, manner, ..Turn::default() };
         let mut waiting_since = None;
@@ -90,7 +91,7 @@ impl<K: Key, V: Value> Engine<K, V> {
     #[inline]
     pub fn began(&self) -> Began {
         let time = if self.remote.is_some() { self.wall.clock().now() } else { 0 };
-        Began { sequence: self.tags().sequence(), time }
+        Began { sequence: self.tags().sequence(), time, is_background: false }
     }
 
     /// Waits for the led keys' turn at the background rate. Returns false if that is too far off to

@@ -31,6 +31,7 @@ pub(super) struct Coherence {
     /// In nanoseconds.
     pub bound: u64,
     pub clock: Clock,
+    started: u64,
     names: Arc<Names>,
     pub tags: Arc<Tags>,
     queue: Arc<Queue>,
@@ -76,7 +77,20 @@ impl Coherence {
         let bound = bound.as_nanos().min(1 << 61) as u64;
         let bells = (0..BELLS).map(|_| Bell::default()).collect();
         let (listening, restarts, horizon, caches) = Default::default();
-        Self { id, bound, clock, names, tags, queue, listening, restarts, horizon, caches, bells }
+        Self {
+            id,
+            bound,
+            started: clock.now(),
+            clock,
+            names,
+            tags,
+            queue,
+            listening,
+            restarts,
+            horizon,
+            caches,
+            bells,
+        }
     }
 
     pub fn add(&self, prefix: &[u8], validity: Arc<Validity>, cache: Weak<dyn Follower>) {
@@ -90,6 +104,13 @@ impl Coherence {
     pub fn moment(&self) -> Moment {
         let time = self.clock.coarse();
         Moment { time, covered: self.listening.load(Acquire) && time < self.horizon.load(Acquire) }
+    }
+
+    /// For how long some node has not been heard. `None` if there is no channel.
+    pub fn silence(&self) -> Option<u64> {
+        let horizon = Some(self.horizon.load(Acquire)).filter(|horizon| *horizon != u64::MAX)?;
+        let heard = if horizon == 0 { self.started } else { horizon.saturating_sub(self.bound) };
+        Some(self.clock.now().saturating_sub(heard))
     }
 
     pub fn may_hear(&self) -> bool {

@@ -11,6 +11,7 @@ mod directory;
 mod fill;
 pub(crate) mod format;
 mod glance;
+mod inspect;
 mod journal;
 mod lease;
 mod life;
@@ -36,6 +37,7 @@ use std::time::Duration;
 use foldhash::HashMap;
 use parking_lot::Mutex;
 use seawall_local::Clock;
+use seawall_monitor::{Metric, Report};
 use seawall_remote::{Fault, Key, NodeStatus, Pools, Router, Timing};
 use tokio::runtime::Handle;
 
@@ -51,7 +53,7 @@ pub(crate) use self::proof::Proof;
 use self::queue::Queue;
 pub(crate) use self::seize::Notified;
 pub(crate) use self::settings::Settings;
-pub(crate) use self::tier::{Coding, Tier};
+pub(crate) use self::tier::{Coding, Tier, WriteKey};
 pub(crate) use self::untyped::Untyped;
 pub(crate) use self::visit::Visit;
 use crate::error::Error;
@@ -146,6 +148,28 @@ impl Remote {
         let (nodes, listening) = (self.router.status(), self.coherence.moment().covered);
         let restarts = self.coherence.restarts.load(Relaxed);
         RemoteStatus { nodes, listening, queued: self.queue.owed(), restarts }
+    }
+
+    pub fn report(&self, report: &mut Report) {
+        self.router.report(report);
+        let (queued, bound, silence) =
+            (self.queue.owed(), self.coherence.bound, self.coherence.silence());
+        report.put(Metric::QueuedInvalidations, &[], queued as f64);
+        report.put(Metric::Restarts, &[], self.coherence.restarts.load(Relaxed) as f64);
+        report.put(Metric::CoherenceBound, &[], bound as f64 / 1e9);
+        silence.inspect(|silence| report.put(Metric::CoherenceLag, &[], *silence as f64 / 1e9));
+
+        let Some(details) = report.details() else { return };
+        if queued > 0 {
+            details.troubles.push(format!(
+                "Invalidations that have not reached the remote tier: {queued}. They are lost if this process exits."
+            ));
+        }
+        if silence.is_some_and(|silence| silence > bound) {
+            details.troubles.push(
+                "Other instances' invalidations are not being heard, so local entries last only for the coherence bound.".into(),
+            );
+        }
     }
 
     pub fn namespace(&self) -> String {

@@ -6,7 +6,7 @@ use futures_util::TryStreamExt;
 use seawall_remote::{Condition, Fault, Key, Put, Reach, Reply, Request};
 
 use super::Remote;
-use super::purge::pages;
+use super::format::readings::is_sendable;
 use super::versions::found;
 
 /// A follower that is gone leaves nothing for good. One that comes back later starts afresh.
@@ -25,7 +25,7 @@ impl Remote {
             Some(Ok(Reply::Done)) => !is_whole,
             // A server cannot be holding a key that it has no way to be asked for.
             Some(Err(Fault::Refused(_))) => {
-                key.len() <= LONGEST_PLAIN && key.bytes().all(|byte| byte > b' ' && byte != 0x7f)
+                key.len() <= LONGEST_PLAIN && is_sendable(key.as_bytes())
             }
             _ => true,
         });
@@ -37,11 +37,11 @@ impl Remote {
         prefix: &str,
         picks: impl Fn(&str) -> bool,
     ) -> Result<(), Fault> {
-        let connections = self.router.connections().await?;
-        let mut pages = pages(&connections, prefix.as_bytes());
+        let listing = self.router.listing().await?;
+        let mut pages = listing.pages(prefix.as_bytes());
         while let Some(page) = pages.try_next().await? {
-            let names = page.iter().filter_map(|key| str::from_utf8(key).ok());
-            let picked = names.filter(|key| key.starts_with(prefix) && picks(key));
+            let names = page.keys.iter().filter_map(|key| str::from_utf8(key).ok());
+            let picked = names.filter(|key| picks(key));
             if !self.delete_plain(picked.map(String::from).collect()).await.is_empty() {
                 return Err(Fault::unavailable("some keys could not be deleted"));
             }

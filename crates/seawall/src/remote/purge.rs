@@ -1,63 +1,65 @@
-//! Removes the bytes of the entries that carry a tag.
+//! Removes the bytes of entries that are already invalid.
 //!
-//! It walks the namespace's keys. A list of each tag's keys would cost every fill a write, and a
-//! server short of memory would evict it first, as nothing reads it.
+//! It walks the keys. A list of each tag's keys would cost every fill a write, and a server short
+//! of memory would evict it first, as nothing reads it.
 
-use std::sync::Arc;
-
-use futures_util::stream::{self, BoxStream};
-use futures_util::{StreamExt, TryStreamExt};
-use seawall_remote::{Connection, Fault, Key, Reach, Request};
+use futures_util::TryStreamExt;
+use seawall_remote::{Client, Fault, Key, Page, READ_AT_ONCE, Reach, Request};
 
 use super::Remote;
 use super::format::record;
 use super::versions::found;
 
-/// Few enough that even large values do not hold up other reads.
-const READ_AT_ONCE: usize = 64;
-const PAGE_PATIENCE: std::time::Duration = std::time::Duration::from_secs(30);
-
-/// At least the keys with this prefix, from one node after another.
-pub(super) fn pages<'a>(
-    connections: &'a [Arc<dyn Connection>],
-    prefix: &'a [u8],
-) -> BoxStream<'a, Result<Vec<Key>, Fault>> {
-    let all = Vec::from_iter(connections.iter().map(|connection| connection.keys(prefix)));
-    let all = stream::iter(all).flatten().boxed();
-    Box::pin(stream::try_unfold(all, |mut all| async {
-        let silent = |_| Fault::unavailable("a node stopped listing its keys");
-        let page = tokio::time::timeout(PAGE_PATIENCE, all.try_next()).await.map_err(silent)??;
-        Ok(page.map(|page| (page, all)))
-    }))
-}
-
 impl Remote {
-    /// Returns how many it removed. The tag must be invalid already.
-    pub async fn purge(&self, tag: &str) -> Result<usize, Fault> {
-        let (connections, mut removed) = (self.router.connections().await?, 0);
-        let mut pages = pages(&connections, &self.names.namespace);
-        while let Some(page) = pages.try_next().await? {
-            for keys in page.chunks(READ_AT_ONCE) {
-                removed += self.purge_among(keys, tag).await?;
+    /// Of the entries whose keys have this prefix, those that carry `tag`, or else all. Returns how many
+    /// copies it removed.
+    pub(super) async fn purge(&self, prefix: &[u8], tag: Option<&str>) -> Result<usize, Fault> {
+        let (listing, mut removed) = (self.router.listing().await?, 0);
+        let mut pages = listing.pages(prefix);
+        while let Some(Page { holder, mut keys }) = pages.try_next().await? {
+            keys.retain(|key| self.names.is_entry(key));
+            if let Some(tag) = tag {
+                keys = carrying(tag, holder, &keys).await?;
             }
+            self.remove(holder, &keys).await?;
+            removed += keys.len();
         }
         Ok(removed)
     }
 
-    async fn purge_among(&self, keys: &[Key], tag: &str) -> Result<usize, Fault> {
+    pub async fn purge_tag(&self, tag: &str) -> Result<usize, Fault> {
+        self.purge(&self.names.namespace, Some(tag)).await
+    }
+
+    /// The keys' homes must be told together, or one could copy from the other. And the holder may be
+    /// no home: the keys may have moved, or be of a cache whose pool this instance has not looked up.
+    async fn remove(&self, holder: &Client, keys: &[Key]) -> Result<(), Fault> {
+        let deletes = |keys: &mut dyn Iterator<Item = &Key>| {
+            Vec::from_iter(keys.map(|key| Request::delete(key.clone(), None)))
+        };
         let coverage = self.router.coverage();
-        let reads = self.router.send_to_all(keys.iter().cloned().map(Request::get), &coverage);
-        let mut deletes = Vec::new();
-        for (key, reply) in keys.iter().zip(reads.await) {
+        let at_home = self.router.send_to_all(deletes(&mut keys.iter()), &coverage);
+        let strays =
+            holder.send(deletes(&mut keys.iter().filter(|key| !self.router.is_home(holder, key))));
+        at_home.await.into_iter().chain(strays.await).try_for_each(|reply| reply.map(drop))?;
+        match coverage.reach() {
+            Reach::All => Ok(()),
+            _ => Err(Fault::unavailable("one side of the pool could not be reached")),
+        }
+    }
+}
+
+async fn carrying(tag: &str, holder: &Client, keys: &[Key]) -> Result<Vec<Key>, Fault> {
+    let mut tagged = Vec::new();
+    for keys in keys.chunks(READ_AT_ONCE) {
+        for (key, reply) in
+            keys.iter().zip(holder.send(keys.iter().cloned().map(Request::get)).await)
+        {
             let head = found(reply?).and_then(|raw| record::parse(&raw));
             if head.is_some_and(|(head, _)| head.tags.iter().any(|(own, _)| own == tag)) {
-                deletes.push(Request::delete(key.clone(), None));
+                tagged.push(key.clone());
             }
         }
-        let replies = self.router.send_to_all(deletes, &coverage).await;
-        if coverage.reach() != Reach::All {
-            return Err(Fault::unavailable("one side of the pool could not be reached"));
-        }
-        replies.into_iter().try_fold(0, |removed, reply| reply.map(|_| removed + 1))
     }
+    Ok(tagged)
 }

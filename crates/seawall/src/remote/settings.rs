@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
+use seawall_remote::DEADLINE;
+
 use crate::error::Error;
 
 const NAMESPACE: &str = "seawall";
 const LONGEST_NAMESPACE: usize = 48;
-const DEADLINE: Duration = Duration::from_millis(100);
 const LONGEST_DEADLINE: Duration = Duration::from_secs(60);
 const BOUND: Duration = Duration::from_secs(1);
 const SHORTEST_BOUND: Duration = Duration::from_millis(10);

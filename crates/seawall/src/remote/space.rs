@@ -36,6 +36,7 @@ pub(super) struct Space {
 pub(super) struct Counts {
     pub hits: AtomicU64,
     pub stale: AtomicU64,
+    pub absent: AtomicU64,
     pub faults: AtomicU64,
     pub not_stored: AtomicU64,
     pub undecodable: AtomicU64,
@@ -46,6 +47,7 @@ impl Counts {
         stats.remote_hits = self.hits.load(Relaxed);
         stats.hits += stats.remote_hits;
         stats.stale += self.stale.load(Relaxed);
+        stats.absent += self.absent.load(Relaxed);
         stats.remote_faults = self.faults.load(Relaxed);
         stats.not_stored = self.not_stored.load(Relaxed);
         stats.undecodable = self.undecodable.load(Relaxed);
@@ -57,24 +59,11 @@ pub(super) fn count(counter: &AtomicU64) -> bool {
     (counter.fetch_add(1, Relaxed) + 1).is_power_of_two()
 }
 
-impl Remote {
-    /// What a `clear` of the cache with this prefix consists of.
-    pub(super) fn clearing(&self, prefix: &Key) -> Cover {
-        let notice = self.notice(Kind::Clear, prefix);
-        let delete = |key| Invalidation { key, notice: notice.clone(), guard: None, cover: None };
-        Names::lanes(prefix).into_iter().chain(Names::journals(prefix)).map(delete).collect()
-    }
-
-    /// Of an entry of the cache that `clear` clears.
-    pub(super) fn invalidation(&self, key: &Key, clear: &Cover) -> Invalidation {
-        let notice = self.notice(Kind::Key, key);
-        Invalidation { key: key.clone(), notice, guard: None, cover: Some(clear.clone()) }
-    }
-}
-
 impl Space {
     pub fn new(remote: Arc<Remote>, prefix: Key, freshness: &Freshness) -> Self {
-        let (lanes, clear) = (Names::lanes(&prefix), remote.clearing(&prefix));
+        let (lanes, notice) = (Names::lanes(&prefix), remote.notice(Kind::Clear, &prefix));
+        let delete = |key| Invalidation { key, notice: notice.clone(), guard: None, cover: None };
+        let clear = lanes.iter().cloned().chain(Names::journals(&prefix)).map(delete).collect();
         let (near_lanes, journals) = (remote.router.companions(&lanes), remote.journals(&prefix));
         let (usual_life, is_active) = (to_millis(freshness.longest()), freshness.is_active);
         let (rechecks, counts) = Default::default();
@@ -93,7 +82,8 @@ impl Space {
     }
 
     pub fn invalidation(&self, key: &Key) -> Invalidation {
-        self.remote.invalidation(key, &self.clear)
+        let notice = self.remote.notice(Kind::Key, key);
+        Invalidation { key: key.clone(), notice, guard: None, cover: Some(self.clear.clone()) }
     }
 
     /// The lane for a new entry: one on its own node, so that losing another node costs it nothing.

@@ -32,9 +32,11 @@ use crate::load::Load;
 use crate::stats::Stats;
 use crate::tags::{Carried, TagSet};
 
+pub(crate) type WriteKey<K> = fn(&K, &mut RemoteKey) -> Result<(), Unfit>;
+
 /// How a cache's keys and values are written.
 pub(crate) struct Coding<K, V> {
-    pub key: fn(&K, &mut RemoteKey) -> Result<(), Unfit>,
+    pub key: WriteKey<K>,
     pub value: Box<dyn Codec<V>>,
 }
 
@@ -198,6 +200,9 @@ impl<K: Key, V: Value> Tier<K, V> {
         self.space.counts.hits.fetch_add(1, Relaxed);
         if fill.stale {
             self.space.counts.stale.fetch_add(1, Relaxed);
+        }
+        if fill.value.is_none() {
+            self.space.counts.absent.fetch_add(1, Relaxed);
         }
     }
 }

@@ -2,20 +2,19 @@
 
 use std::sync::Arc;
 
-use seawall_remote::Key;
+use seawall_remote::{Fault, Key};
 use serde::Serialize;
 
 use super::Remote;
 use super::format::key_text;
 use super::format::part::Part;
-use super::queue::Cover;
+use super::space::Space;
+use crate::builder::Settings;
 use crate::error::Error;
 
 pub(crate) struct Untyped {
-    remote: Arc<Remote>,
-    prefix: Key,
-    route_by: Option<Part>,
-    clear: Cover,
+    pub(super) space: Space,
+    pub(super) route_by: Option<Part>,
 }
 
 impl Untyped {
@@ -27,21 +26,28 @@ impl Untyped {
     ) -> Result<Self, Error> {
         remote.check_name(name)?;
         pool.inspect(|pool| remote.assign(name, pool));
-        let (prefix, route_by) = (remote.names.prefix(name), route_by.map(Part::new));
-        Ok(Self { remote: remote.clone(), clear: remote.clearing(&prefix), prefix, route_by })
+        // Nothing is stored from here, so any freshness will do.
+        let space =
+            Space::new(remote.clone(), remote.names.prefix(name), &Settings::new(name).freshness());
+        Ok(Self { space, route_by: route_by.map(Part::new) })
     }
 
     pub async fn invalidate<K: Serialize>(
         &self,
         keys: impl IntoIterator<Item = K>,
     ) -> Result<(), Error> {
-        let Self { remote, prefix, route_by, clear } = self;
-        let invalidation = |key: K| {
+        let Space { remote, prefix, .. } = &self.space;
+        let address = |key: K| {
             let write = |text: &mut Key| key_text::write(&key, text);
-            let address = remote.address(prefix, route_by.as_ref(), write)?;
-            Ok(remote.invalidation(&address.key, clear))
+            Ok(remote.address(prefix, self.route_by.as_ref(), write)?.key)
         };
-        let ticket = remote.open(keys.into_iter().map(invalidation).collect::<Result<_, Error>>()?);
+        let keys: Vec<_> = keys.into_iter().map(address).collect::<Result<_, Error>>()?;
+        self.invalidate_at(keys.iter()).await
+    }
+
+    pub async fn invalidate_at(&self, keys: impl Iterator<Item = &Key>) -> Result<(), Error> {
+        let Space { remote, prefix, .. } = &self.space;
+        let ticket = remote.open(keys.map(|key| self.space.invalidation(key)).collect());
         if let Some(cache) = remote.coherence.follower(prefix) {
             ticket.invalidations.iter().for_each(|one| cache.forget(&one.key));
         }
@@ -50,6 +56,11 @@ impl Untyped {
 
     /// `here` does it in this instance.
     pub async fn clear(&self, here: impl FnOnce()) -> Result<(), Error> {
-        self.remote.invalidate(self.clear.to_vec(), here).await
+        self.space.remote.invalidate(self.space.clear.to_vec(), here).await
+    }
+
+    /// The cache must have been cleared.
+    pub async fn purge(&self) -> Result<usize, Fault> {
+        self.space.remote.purge(&self.space.prefix, None).await
     }
 }

@@ -13,7 +13,7 @@ use bytes::Bytes;
 use smallvec::SmallVec;
 
 pub(super) use self::frame::LONGEST_KEY;
-pub(super) use self::read::Progress;
+pub(super) use self::read::{PAGE, Progress};
 use crate::key::Key;
 
 /// Far above the 1 MiB that a server takes by default.
@@ -31,7 +31,8 @@ pub(super) struct Exchange {
     answers: Answers,
     /// The part of the next answer that has arrived.
     items: Vec<Option<Item>>,
-    page: Vec<Key>,
+    page: Vec<(Key, u32)>,
+    stats: Vec<(String, String)>,
     /// The place in `items` after the last one filled.
     cursor: usize,
 }
@@ -49,6 +50,7 @@ enum Command {
     Cas,
     Delete,
     List,
+    Stats,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -60,8 +62,10 @@ pub(super) enum Answer {
     Exists,
     NotFound,
     Deleted,
+    Stats(Vec<(String, String)>),
     Page {
-        keys: Vec<Key>,
+        /// Each key with its item's size.
+        items: Vec<(Key, u32)>,
         more: bool,
     },
     /// The crawler is at other work.
@@ -141,6 +145,12 @@ impl Exchange {
     /// Sends nothing, and reads the next page.
     pub fn list_more(&mut self) {
         self.commands.push(Command::List);
+    }
+
+    /// `group` is empty, or starts with a space.
+    pub fn stats(&mut self, group: &str) {
+        self.append([b"stats", group.as_bytes(), b"\r\n"]);
+        self.commands.push(Command::Stats);
     }
 
     /// What to send.

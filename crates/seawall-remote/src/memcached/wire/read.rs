@@ -1,5 +1,6 @@
 //! Reads answers, and checks each against its command.
 
+use std::borrow::Cow;
 use std::mem;
 use std::ops::Range;
 
@@ -10,7 +11,8 @@ use super::frame::{self, Frame, Framed};
 use super::{Answer, Command, Exchange, Item, LONGEST_VALUE};
 use crate::key::Key;
 
-pub(super) const PAGE: usize = 1000;
+pub(crate) const PAGE: usize = 1000;
+const MOST_STATS: usize = 100_000;
 
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Progress {
@@ -75,18 +77,31 @@ impl Exchange {
             (Command::Cas | Command::Delete, b"NOT_FOUND") => Answer::NotFound,
             (Command::Delete, b"DELETED") => Answer::Deleted,
             (Command::List, b"END") => {
-                Answer::Page { keys: mem::take(&mut self.page), more: false }
+                Answer::Page { items: mem::take(&mut self.page), more: false }
             }
             (Command::List, [b'k', b'e', b'y', b'=', rest @ ..]) => {
-                let encoded = rest.split(|&byte| byte == b' ').next().unwrap_or(rest);
-                self.page.push(Key::from(&percent_decode(encoded).collect::<Vec<_>>()[..]));
+                let mut words = rest.split(|&byte| byte == b' ');
+                let key = Cow::from(percent_decode(words.next().unwrap_or(rest)));
+                let size = words.rev().find_map(|word| frame::number(word.strip_prefix(b"size=")?));
+                self.page.push((Key::from(&*key), size.unwrap_or(0) as u32));
                 if self.page.len() < PAGE {
                     return Ok(None);
                 }
-                Answer::Page { keys: mem::take(&mut self.page), more: true }
+                Answer::Page { items: mem::take(&mut self.page), more: true }
+            }
+            (Command::Stats, b"END") => Answer::Stats(mem::take(&mut self.stats)),
+            (Command::Stats, [b'S', b'T', b'A', b'T', b' ', rest @ ..])
+                if self.stats.len() < MOST_STATS =>
+            {
+                let rest = String::from_utf8_lossy(rest);
+                self.stats
+                    .extend(rest.split_once(' ').map(|(name, value)| (name.into(), value.into())));
+                return Ok(None);
             }
             (Command::List, _) if starts(line, &["BUSY", "ERROR locked"]) => Answer::Busy,
-            (Command::List, _) if starts(line, &["ERROR", "CLIENT_ERROR"]) => failed(),
+            (Command::List | Command::Stats, _) if starts(line, &["ERROR", "CLIENT_ERROR"]) => {
+                failed()
+            }
             (_, b"CLIENT_ERROR unauthenticated" | b"CLIENT_ERROR authentication failure") => {
                 Answer::Denied
             }

@@ -102,7 +102,7 @@ fn listing_is_decoded_in_pages() {
     let line = "key=%C3%A9%25 exp=-1 la=1798875866 cas=2 fetch=no cls=1 size=61\n";
     let mut exchange = exchange(Exchange::list);
     exchange.list_more();
-    let page = |keys, more| Answer::Page { keys: vec![Key::from("é%"); keys], more };
+    let page = |keys, more| Answer::Page { items: vec![(Key::from("é%"), 61); keys], more };
     let transcript = line.repeat(PAGE + 1) + "END\r\n";
     assert_eq!(answers(exchange, &transcript).unwrap(), [page(PAGE, true), page(1, false)]);
 }

@@ -58,6 +58,29 @@ pub async fn problems(server: &mut Server, database: &str) -> Followed<Vec<Probl
     Ok(problems)
 }
 
+/// A follower that is away for longer than the log is kept has to invalidate broadly.
+pub async fn short_memory(server: &mut Server) -> Followed<Option<Problem>> {
+    let rows = server.rows("SHOW GLOBAL VARIABLES LIKE 'binlog_expire_logs_seconds'").await?;
+    let seconds = rows.concat().last().and_then(|seconds| seconds.parse::<u64>().ok());
+    Ok(seconds.filter(|seconds| (1..3600).contains(seconds)).map(|seconds| {
+        let finding = format!("The log is kept for only {seconds} s, so a follower that is away for longer empties whole caches.");
+        Problem::new(finding, set("binlog_expire_logs_seconds", "86400", server.is_mariadb))
+    }))
+}
+
+fn set(name: &str, value: &str, is_mariadb: bool) -> Vec<String> {
+    let literal = if value.parse::<u64>().is_ok() { value.into() } else { format!("'{value}'") };
+    match is_mariadb {
+        true => vec![
+            format!("SET GLOBAL {name} = {literal};"),
+            format!(
+                "-- To keep it, add the line `{name} = {value}` under [mysqld] in the server's options."
+            ),
+        ],
+        false => vec![format!("SET PERSIST {name} = {literal};")],
+    }
+}
+
 fn settings(variables: &HashMap<&str, &str>, is_mariadb: bool) -> Vec<Problem> {
     let (mut problems, is) = (Vec::new(), |name, value| variables.get(name) == Some(&value));
     let restart = |option| {
@@ -80,15 +103,7 @@ fn settings(variables: &HashMap<&str, &str>, is_mariadb: bool) -> Vec<Problem> {
     }
     for (name, wanted, purpose) in WANTED {
         let Some(value) = variables.get(name).filter(|value| **value != wanted) else { continue };
-        let fix = match is_mariadb {
-            true => vec![
-                format!("SET GLOBAL {name} = '{wanted}';"),
-                format!(
-                    "-- To keep it, add the line `{name} = {wanted}` under [mysqld] in the server's options."
-                ),
-            ],
-            false => vec![format!("SET PERSIST {name} = '{wanted}';")],
-        };
+        let fix = set(name, wanted, is_mariadb);
         problems.push(Problem::new(
             format_args!("{name} is {value}, and the log needs '{wanted}' {purpose}."),
             fix,

@@ -22,13 +22,13 @@ use self::gtid::{Gtid, Gtids};
 use self::schema::Schema;
 use self::server::{Offset, Server, Visible, offset};
 use self::table::Table;
-use super::FollowError;
 use super::changes::Changes;
 use super::driver::gather;
 use super::error::{database, refuse};
 use super::log::{Followed, LONG_PATIENCE, Log, Opened, Past, Setup, promptly, within};
 use super::saved::{Position, Saved};
 use super::watch::Kinds;
+use super::{Checked, FollowError};
 
 /// The server cannot send the log from where it was asked to.
 const CANNOT_SEND: u16 = 1236;
@@ -334,6 +334,16 @@ impl Log for Binlog {
 
     fn kinds(&self) -> &Kinds {
         &self.schema.kinds
+    }
+
+    async fn check(setup: &Setup) -> Followed<Checked> {
+        let mut server = Server::connect(setup).await?;
+        let problems = checks::problems(&mut server, &setup.database).await?;
+        if problems.is_empty() {
+            Schema::read(&mut server, setup, true).await?;
+        }
+        let warnings = checks::short_memory(&mut server).await?.into_iter().collect();
+        Ok(Checked { problems, warnings, slot: Vec::new() })
     }
 
     async fn warm(setup: &Arc<Setup>, since: &str) -> Followed<u64> {

@@ -26,7 +26,7 @@ use super::error::{database, refuse};
 use super::log::{Followed, Log, Opened, Past, Setup};
 use super::saved::Saved;
 use super::watch::Kinds;
-use super::{FollowError, Problem};
+use super::{Checked, FollowError, Problem};
 use crate::catalog::id;
 
 const PUBLICATION: &str = "seawall";
@@ -268,6 +268,16 @@ impl Log for Wal {
             .check(&self.schema.kinds, true)
             .and_then(|()| refuse(self.problems.clone()))
             .err()
+    }
+
+    async fn check(setup: &Setup) -> Followed<Checked> {
+        let mut server = Server::connect(setup).await?;
+        let mut problems = checks::of_server(&mut server).await?;
+        let schema = Schema::read(&mut server, setup, true).await?;
+        let findings = checks::of_tables(&mut server, setup, &schema, publication(setup)).await?;
+        problems.extend(findings.problems);
+        let slot = Slot::new(setup).check(&mut server).await?.into_iter().collect();
+        Ok(Checked { problems, warnings: findings.warnings, slot })
     }
 
     async fn warm(setup: &Arc<Setup>, since: &str) -> Followed<u64> {

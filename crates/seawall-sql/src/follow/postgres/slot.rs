@@ -5,14 +5,21 @@ use std::time::Duration;
 use pgwire_replication::{Lsn, PgWireError, ReplicationClient};
 
 use super::server::Server;
-use crate::follow::FollowError;
 use crate::follow::error::database;
 use crate::follow::log::{Followed, Setup, promptly};
+use crate::follow::{FollowError, Problem};
 
 const STATE: &str = "SELECT active::text, coalesce(wal_status = 'lost', false)::text,
     coalesce(database = current_database() AND plugin = 'pgoutput', false)::text,
     coalesce(confirmed_flush_lsn, '0/0')::text
 FROM pg_replication_slots WHERE slot_name = $1";
+
+const BACKLOG: &str =
+    "SELECT coalesce(pg_wal_lsn_diff($2::text::pg_lsn, confirmed_flush_lsn), 0)::text
+    FROM pg_replication_slots WHERE slot_name = $1";
+const IS_FULL: &str = "SELECT (count(*) >= current_setting('max_replication_slots')::int)::text FROM pg_replication_slots";
+/// In bytes: four files of the log. A follower that keeps up confirms its place every second.
+const MOST_BACKLOG: i64 = 64 << 20;
 
 /// What making a slot would wait for long.
 const BLOCKERS: &str = "SELECT 'process ' || pid FROM pg_stat_activity
@@ -68,6 +75,48 @@ impl Slot {
     pub async fn is_busy(&self, server: &mut Server) -> Followed<bool> {
         let state = server.row(STATE, &[&self.name]).await?;
         Ok(state.is_some_and(|[is_active, _, _, _]| is_active == "true"))
+    }
+
+    pub async fn check(&self, server: &mut Server) -> Followed<Option<Problem>> {
+        let (name, end) = (&*self.name, server.end().await?.to_string());
+        let backlog =
+            server.row(BACKLOG, &[name, &end]).await?.and_then(|[bytes]| bytes.parse().ok());
+        let (backlog, state): (i64, Option<[String; 4]>) =
+            (backlog.unwrap_or(0), server.row(STATE, &[name]).await?);
+        let megabytes = backlog.max(0) >> 20;
+        let problem = match state.as_ref().map(|state| state.each_ref().map(String::as_str)) {
+            None if server.value(IS_FULL).await? == "true" => Problem::new(
+                "The server has no room for another replication slot.",
+                [
+                    "-- Drop one that is not in use, or raise max_replication_slots and restart the server.",
+                ],
+            ),
+            Some([_, _, "false", _]) => Problem::new(
+                format_args!("The slot {name} is another database's or program's."),
+                ["-- Name another with `slot` under [follow]."],
+            ),
+            Some([_, "true", ..]) => Problem::new(
+                format_args!("The slot {name} has lost its log, so changes have been missed."),
+                ["-- Start the follower. It invalidates broadly, and makes the slot anew."],
+            ),
+            Some(["false", ..]) => Problem::new(
+                format_args!(
+                    "No follower reads the slot {name}, so changes are not invalidated, and the server keeps {megabytes} MiB of log for it."
+                ),
+                [
+                    "-- Start the follower. If it is gone for good:".to_owned(),
+                    format!("SELECT pg_drop_replication_slot('{name}');"),
+                ],
+            ),
+            Some(_) if backlog > MOST_BACKLOG => Problem::new(
+                format_args!("The slot {name} is {megabytes} MiB behind."),
+                [
+                    "-- See the follower's log for what holds it up: a cache node that is down, or a huge transaction.",
+                ],
+            ),
+            _ => return Ok(None),
+        };
+        Ok(Some(problem))
     }
 
     /// Starts the log at `from`, or as soon after as it can. A slot that is missing or `is_lost` is made anew.

@@ -6,5 +6,6 @@ pub mod key_text;
 pub mod names;
 pub mod notice;
 pub(super) mod part;
-pub(super) mod payload;
+pub mod payload;
+pub(super) mod readings;
 pub mod record;

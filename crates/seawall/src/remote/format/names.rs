@@ -4,6 +4,7 @@ use seawall_remote::Key;
 use sha2::{Digest, Sha256};
 
 use super::key_text::{escape, hex};
+use super::readings::is_sendable;
 
 /// How many keys a cache's `clear` version has. An entry uses one that lives on its own node.
 pub const LANES: usize = 64;
@@ -86,6 +87,13 @@ impl Names {
             b"!pace" | b"!fence" | b"!probe" => None,
             _ => Some(Holds::Record),
         }
+    }
+
+    /// Other programs may have written keys into the namespace that no cache could.
+    pub fn is_entry(&self, key: &[u8]) -> bool {
+        matches!(self.holds(key), Some(Holds::Record))
+            && key.len() <= self.longest
+            && is_sendable(key)
     }
 
     pub fn lanes(prefix: &Key) -> [Key; LANES] {

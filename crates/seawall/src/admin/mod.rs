@@ -1,10 +1,13 @@
-//! For programs that invalidate caches whose types they do not know, such as a follower.
+//! For programs that reach caches whose types they do not know, such as a follower.
+
+mod inspect;
 
 use std::fmt;
 
 use seawall_remote::Fault;
 use serde::Serialize;
 
+pub use self::inspect::{EntryState, Inspected, InspectedValue, KeyText};
 use crate::error::Error;
 use crate::remote::Untyped;
 use crate::wall::Seawall;
@@ -67,10 +70,7 @@ impl Admin {
         picks: impl Fn(&str) -> bool,
     ) -> Result<(), Error> {
         let Some(remote) = self.0.remote() else { return Ok(()) };
-        remote.sweep_plain(prefix, picks).await.map_err(|fault| match fault {
-            Fault::Refused(_) => Error::Config(format!("keys cannot be listed: {fault}")),
-            fault => unavailable(fault),
-        })
+        remote.sweep_plain(prefix, picks).await.map_err(unlisted)
     }
 
     /// What the follower called `name` last saved. It is lost with the entries that it describes.
@@ -97,6 +97,13 @@ impl Admin {
     }
 }
 
+fn unlisted(fault: Fault) -> Error {
+    match fault {
+        Fault::Refused(_) => Error::Config(format!("keys cannot be listed: {fault}")),
+        fault => unavailable(fault),
+    }
+}
+
 fn unavailable(fault: Fault) -> Error {
     Error::Unavailable(fault.to_string())
 }
@@ -111,12 +118,16 @@ impl NamedCache {
         &self,
         keys: impl IntoIterator<Item = K>,
     ) -> Result<(), Error> {
-        if let Some(built) = self.wall.built(&self.name).filter(|built| !built.is_remote) {
-            built.validity.clear();
-        }
+        self.clear_if_local();
         match &self.remote {
             Some(remote) => remote.invalidate(keys).await,
             None => Ok(()),
+        }
+    }
+
+    fn clear_if_local(&self) {
+        if let Some(built) = self.wall.built(&self.name).filter(|built| !built.is_remote) {
+            built.validity.clear();
         }
     }
 
