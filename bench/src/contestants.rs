@@ -146,7 +146,7 @@ pub fn load(loads: &mut u64) -> Row {
     Row::new()
 }
 
-fn seawall<R: Requests>(wall: &Seawall, capacity: usize) -> seawall::Cache<R::Key, Row> {
+pub fn seawall<R: Requests>(wall: &Seawall, capacity: usize) -> seawall::Cache<R::Key, Row> {
     wall.cache("rows").ttl(TTL).capacity(capacity).build().unwrap()
 }
 

@@ -9,6 +9,7 @@ mod race;
 mod remote;
 mod speed;
 mod sql;
+mod watching;
 mod workload;
 
 use std::path::PathBuf;
@@ -23,6 +24,10 @@ enum Part {
     ReadThrough(speed::Options),
     /// The same through attributes and a loading cache
     Attributes(speed::Options),
+    /// What metrics, spans and a dashboard add to a local hit
+    Watching(speed::Options),
+    /// The same, to a remote hit
+    RemoteWatching(remote::Options),
     /// Bytes per entry, and growth over many distinct keys
     Memory,
     /// `seawall replay` and the peers on a folder of *.txt.zst access logs
@@ -51,6 +56,11 @@ fn main() -> anyhow::Result<()> {
         Part::Hits(options) => speed::hits(&options),
         Part::ReadThrough(options) => speed::read_through(&options),
         Part::Attributes(options) => speed::attributes(&options),
+        Part::Watching(options) => watching::compare(&options)?,
+        Part::RemoteWatching(options) => {
+            watching::record_all()?;
+            remote::compare(&remote::WATCHING, &options)?;
+        }
         Part::Memory => memory::compare()?,
         Part::HitRatio { traces } => hit_ratio::compare(&traces)?,
         Part::AttachedHits(options) => remote::compare(&remote::ATTACHED_HITS, &options)?,

@@ -13,10 +13,10 @@ use seawall_testbed::table::{self, row};
 pub struct Options {
     /// The caches' sizes
     #[arg(long, value_delimiter = ',', default_value = "10000,1000000")]
-    entries: Vec<usize>,
+    pub entries: Vec<usize>,
     /// The numbers of threads
     #[arg(long, value_delimiter = ',', default_value = "1,2")]
-    threads: Vec<usize>,
+    pub threads: Vec<usize>,
 }
 
 /// How many times faster the first is than the second.

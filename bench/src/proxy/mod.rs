@@ -35,8 +35,9 @@ const USUAL: Shape = Shape {
 const SINGLY: Shape = Shape { pipeline: 1, ..USUAL };
 const LARGE: Shape = Shape { keys: 200, value: 100_000, ..SINGLY };
 
-const ROWS: [(&str, Shape, &[&str]); 9] = [
+const ROWS: [(&str, Shape, &[&str]); 10] = [
     ("get, pipelines of 16", USUAL, &[]),
+    ("the same with `--dashboard`", USUAL, &["--dashboard", "0"]),
     ("get of 1,000 hot keys, pipelines of 16", Shape { keys: 1000, ..USUAL }, &["--hot-keys"]),
     ("get, no pipelining", SINGLY, &[]),
     ("set, pipelines of 16", Shape { writes: true, ..USUAL }, &[]),

@@ -88,6 +88,12 @@ pub const BATCHES: Part = Part {
     ..REDIS_HITS
 };
 
+pub const WATCHING: Part = Part {
+    title: "Remote hits on Redis, watched",
+    ratios: &[(Watched, GetOrLoad), (Traced, GetOrLoad)],
+    ..REDIS_HITS
+};
+
 /// Cells that would have more bytes than this on their way at once are left out.
 const MOST_IN_FLIGHT: usize = 100_000_000;
 

@@ -1,18 +1,23 @@
 //! Seawall's ways of reading.
 
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use seawall::{Cache, Seawall};
+use tracing::{Instrument, Span};
 
 use super::articles::{Article, Articles};
 use super::heat::{Reader, expect};
+use crate::watching::Watcher;
 
 pub const TTL: Duration = Duration::from_secs(3600);
 /// For every client that has a deadline. A benchmark queues all it can, which is not an outage.
 pub const PATIENCE: Duration = Duration::from_secs(10);
+
+/// A remote call has a span only within another.
+static REQUEST: LazyLock<Span> = LazyLock::new(|| tracing::info_span!("request"));
 
 /// Constants rather than an enum, so that each way's future holds only its own state.
 pub mod call {
@@ -21,6 +26,8 @@ pub mod call {
     pub const TAGGED: u8 = 2;
     pub const BATCH_OR_LOAD: u8 = 3;
     pub const BATCH_GET: u8 = 4;
+    pub const WATCHED: u8 = 5;
+    pub const TRACED: u8 = 6;
 }
 
 pub enum Tiers {
@@ -34,6 +41,7 @@ pub enum Tiers {
 pub struct Ours<const CALL: u8> {
     cache: Cache<String, Article>,
     articles: Arc<Articles>,
+    _watcher: Option<Watcher>,
 }
 
 pub async fn connect(url: &str) -> Result<Seawall> {
@@ -73,7 +81,8 @@ impl<const CALL: u8> Ours<CALL> {
                 _ => cache.entries(keys).set(values).await?,
             }
         }
-        Ok(Self { cache, articles: articles.clone() })
+        let _watcher = (CALL >= call::WATCHED).then(|| Watcher::start(&wall)).transpose()?;
+        Ok(Self { cache, articles: articles.clone(), _watcher })
     }
 }
 
@@ -93,6 +102,11 @@ macro_rules! reader {
 }
 
 reader!(GET_OR_LOAD, |cache, keys| [cache.get_or_load(&keys[0], never).await?]);
+reader!(WATCHED, |cache, keys| [cache.get_or_load(&keys[0], never).await?]);
+reader!(TRACED, |cache, keys| [cache
+    .get_or_load(&keys[0], never)
+    .instrument(REQUEST.clone())
+    .await?]);
 reader!(GET, |cache, keys| [cache.get(&keys[0]).await?]);
 reader!(TAGGED, |cache, keys| [cache
     .entry(&keys[0])
