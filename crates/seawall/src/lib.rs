@@ -88,4 +88,5 @@ pub use wall_builder::SeawallBuilder;
 #[doc = include_str!("../../../docs/pools.md")]
 #[doc = include_str!("../../../docs/attributes.md")]
 #[doc = include_str!("../../../docs/loading.md")]
+#[cfg_attr(feature = "dashboard", doc = include_str!("../../../docs/monitoring.md"))]
 struct Manual;

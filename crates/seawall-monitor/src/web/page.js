@@ -1,5 +1,4 @@
 // What the page shows, and its polling. It follows draw.js in one script.
-/* global element, patch, card, table, drawChart, drawRing */
 
 /** @typedef {(figures: Figures) => Content | undefined} Cell */
 /**

@@ -25,6 +25,7 @@ pub enum BreakerState {
 }
 
 pub(super) struct Breaker {
+    origin: Box<str>,
     /// The era, while there is no failure to remember. A healthy origin's loads only read this.
     calm: AtomicU64,
     state: Mutex<State>,
@@ -60,8 +61,9 @@ pub(super) struct Attempt<'b> {
 }
 
 impl Breaker {
-    pub fn new(limits: &Limits, clock: Clock) -> Self {
+    pub fn new(origin: &str, limits: &Limits, clock: Clock) -> Self {
         Self {
+            origin: origin.into(),
             calm: AtomicU64::new(0),
             state: Mutex::new(State { era: 0, phase: Phase::Closed(0) }),
             failures: limits.failures,
@@ -120,6 +122,7 @@ impl Breaker {
         if state.era != era {
             return;
         }
+        let was_closed = matches!(state.phase, Phase::Closed(_));
         state.phase = match (state.phase, failed) {
             (Phase::Probing { since }, None) => Phase::Open { since },
             (Phase::Probing { .. }, Some(false)) => Phase::Closed(0),
@@ -133,6 +136,13 @@ impl Breaker {
         };
         let is_calm = matches!(state.phase, Phase::Closed(0));
         self.calm.store(if is_calm { state.era } else { TROUBLED }, Relaxed);
+        let (is_closed, origin) = (matches!(state.phase, Phase::Closed(_)), &*self.origin);
+        drop(state);
+        match (was_closed, is_closed) {
+            (true, false) => tracing::warn!(origin, "the breaker has opened, and refuses loads"),
+            (false, true) => tracing::info!(origin, "the breaker has closed"),
+            _ => {}
+        }
     }
 
     fn open(&self, state: &mut State) -> Phase {

@@ -109,7 +109,8 @@ pub(crate) struct Pass<'g> {
 
 impl Guard {
     pub fn new(name: &str, limits: Limits, clock: Clock) -> Self {
-        let (bulkhead, breaker) = (Bulkhead::new(&limits), Breaker::new(&limits, clock.clone()));
+        let (bulkhead, breaker) =
+            (Bulkhead::new(&limits), Breaker::new(name, &limits, clock.clone()));
         let (meter, pace) = (Meter::new(clock), Pace::new(name, &limits));
         Self { name: name.into(), meter, bulkhead, breaker, pace, limits }
     }
