@@ -4,7 +4,7 @@ use std::fmt::Write;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use console::style;
 use seawall::Seawall;
 use seawall_remote::checkup::{Checkup, Examined, Finding, Severity};
@@ -13,7 +13,7 @@ use seawall_remote::route::Pool;
 use seawall_sql::{Checked, FollowError, Follower};
 use serde_json::json;
 
-use crate::exit::Exit;
+use crate::exit::{Exit, Stop};
 use crate::output::{Output, counted, duration, plain, progress};
 use crate::target::{Source, Target};
 
@@ -47,6 +47,11 @@ pub async fn run(Args { twemproxy, target }: Args, output: Output) -> Result<Exi
             Source::File(path) => check_file(path, &target, &mut deadline, &mut checkup).await?,
         }
     }
+    if !checkup.nodes.is_empty()
+        && checkup.findings.iter().all(|finding| finding.check != "connection")
+    {
+        check_namespace(&target, &mut checkup).await;
+    }
     if let Some(path) = &twemproxy {
         seawall_proxy::Config::read(path)?.check_twemproxy(&mut checkup, deadline).await;
     } else {
@@ -60,12 +65,28 @@ pub async fn run(Args { twemproxy, target }: Args, output: Output) -> Result<Exi
         }
     }
     drop(bar);
+    let is_idle = checkup.nodes.is_empty() && checkup.findings.is_empty();
+    ensure!(
+        !is_idle,
+        Stop::Misused("the file names no server, so there is nothing to check".into())
+    );
 
     checkup.findings.sort_by_key(|finding| finding.severity);
     let problems =
         checkup.findings.iter().filter(|finding| finding.severity != Severity::Unchecked).count();
     output.print(to_json(&checkup), || to_text(&checkup, problems))?;
     Ok(if problems == 0 { Exit::Done } else { Exit::No })
+}
+
+/// A user may be able to log in, and have no right to the namespace's keys.
+async fn check_namespace(target: &Target, checkup: &mut Checkup) {
+    if let Err(cause) = target.connect().await
+        && let Some(seawall::Error::Config(cause)) = cause.downcast_ref()
+        && let Some((problem, remedy)) = cause.split_once("): ")
+    {
+        let problem = format_args!("{problem})");
+        checkup.findings.push(Severity::Error.of("connection", "the namespace", problem, remedy));
+    }
 }
 
 async fn check_file(

@@ -10,10 +10,9 @@ use serde::Serialize;
 use crate::exit::{Exit, Stop};
 use crate::output::{Output, bytes, duration, plain};
 use crate::payload::Decoded;
-use crate::target::{Target, check_names};
+use crate::target::{Target, check_names, no_url};
 
-pub const KEY_HELP: &str =
-    "As `seawall keys` prints it, or as it is: 42, 'New York', or de:7 for a key of two parts";
+pub const KEY_HELP: &str = "As `seawall keys` prints it, or as it is: 42, 'New York', de:7 for a tuple, or user=7:lang=de for a struct, with its fields in their order";
 
 #[derive(clap::Args)]
 #[command(
@@ -28,6 +27,7 @@ Examples:
 )]
 pub struct Args {
     /// The cache's name
+    #[arg(value_parser = no_url::<String>)]
     cache: String,
 
     #[arg(required = true, value_name = "KEY", help = KEY_HELP)]

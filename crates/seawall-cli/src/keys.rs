@@ -13,7 +13,7 @@ use serde_json::json;
 use crate::exit::Exit;
 use crate::get::{Summary, state};
 use crate::output::{Output, duration, plain, progress};
-use crate::target::{Target, check_names};
+use crate::target::{Target, check_names, no_url};
 
 const PROGRESS: &str = "{spinner} {human_pos} keys in {elapsed}";
 
@@ -28,6 +28,7 @@ Examples:
   seawall keys pages --prefix de: | seawall invalidate pages --from -")]
 pub struct Args {
     /// The cache whose keys to list
+    #[arg(value_parser = no_url::<String>)]
     cache: Option<String>,
 
     /// Only keys whose text starts so

@@ -24,8 +24,12 @@ impl Output {
         writeln!(out, "{}", if self.json { serde_json::to_string(&value)? } else { text() })
     }
 
+    /// A reader that has left does not stop the work, or change how it ends.
     pub fn print(self, value: impl Serialize, text: impl FnOnce() -> String) -> io::Result<()> {
-        self.write(&mut io::stdout(), value, text)
+        match self.write(&mut io::stdout(), value, text) {
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+            written => written,
+        }
     }
 
     /// Something that is not the result, and so goes to standard error.

@@ -5,15 +5,17 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::ArgGroup;
-use seawall::{Error, NamedCache, Seawall};
+use seawall::{Error, Inspected, KeyText, Seawall};
 use seawall_remote::READ_AT_ONCE;
 use serde_json::json;
 
 use crate::exit::{Exit, Stop};
 use crate::get::KEY_HELP;
 use crate::output::{Output, counted, plain, progress};
-use crate::target::{Target, check_names, trouble};
+use crate::target::{Target, check_names, no_url, trouble};
 use crate::trace::Trace;
+
+const UNPURGED: &str = "the entries are invalidated, but their bytes may remain";
 
 pub fn examples(command: &str) -> String {
     format!(
@@ -35,7 +37,7 @@ Examples:
 )]
 pub struct Args {
     /// The cache's name
-    #[arg(required_unless_present = "tags")]
+    #[arg(required_unless_present = "tags", value_parser = no_url::<String>)]
     cache: Option<String>,
 
     #[arg(value_name = "KEY", group = "what", help = KEY_HELP)]
@@ -64,17 +66,22 @@ pub struct Args {
 pub async fn run(args: Args, purges: bool, output: Output) -> Result<Exit> {
     let wall = args.target.connect().await?;
     let job = Job { wall: &wall, purges, output };
-    let Some(name) = &args.cache else { return job.tags(&args.tags).await.map(|()| Exit::Done) };
-    let cache = wall.admin().cache(name)?;
-    if !args.all {
-        job.keys(&cache, name, &args).await?;
-    } else if args.yes || is_confirmed(&wall, name)? {
-        job.whole(&cache, name).await?;
-    } else {
+    let is_done = match &args.cache {
+        None => job.tags(&args.tags).await.map(|()| true)?,
+        Some(name) if !args.all => job.keys(name, &args).await?,
+        Some(name) if args.yes || is_confirmed(&wall, name)? => {
+            job.whole(name).await.map(|()| true)?
+        }
+        Some(_) => false,
+    };
+    if !is_done {
         output.remark("nothing was changed");
-        return Ok(Exit::No);
+    } else if let Some(window) = wall.admin().warm_restart() {
+        output.remark(&format!(
+            "a server has warm_restart; run this again if it restarts or fails over within {window:?}"
+        ));
     }
-    Ok(Exit::Done)
+    Ok(if is_done { Exit::Done } else { Exit::No })
 }
 
 fn is_confirmed(wall: &Seawall, name: &str) -> Result<bool> {
@@ -93,6 +100,27 @@ struct Job<'w> {
     wall: &'w Seawall,
     purges: bool,
     output: Output,
+}
+
+#[derive(Default)]
+struct Tally {
+    given: u64,
+    removed: u64,
+    /// The keys none of whose readings had an entry.
+    unmatched: u64,
+}
+
+impl Tally {
+    /// `found` has an item for each reading of each key.
+    fn add(&mut self, readings: &[Vec<KeyText>], found: Vec<Option<Inspected>>) {
+        let mut found = found.iter();
+        for of_one_key in readings {
+            let entries = found.by_ref().take(of_one_key.len()).flatten().count() as u64;
+            self.given += 1;
+            self.removed += entries;
+            self.unmatched += u64::from(entries == 0);
+        }
+    }
 }
 
 impl Job<'_> {
@@ -114,19 +142,20 @@ impl Job<'_> {
         self.output.remark(&format!("{what}; if you expected some, {}", check_names(self.wall)));
     }
 
-    /// Invalidating a key deletes it, so there is nothing more to purge.
-    async fn keys(&self, cache: &NamedCache, name: &str, args: &Args) -> Result<()> {
-        let (mut given, mut stored, mut outcome) = (0, 0, Ok(()));
+    /// Returns whether any key was given.
+    async fn keys(&self, name: &str, args: &Args) -> Result<bool> {
+        let cache = self.wall.admin().cache(name)?;
+        let (mut tally, mut invalidated, mut purged) = (Tally::default(), Ok(()), Ok(()));
         let mut take = async |typed: &[String]| {
             for typed in typed.chunks(READ_AT_ONCE) {
-                let keys = Vec::from_iter(typed.iter().flat_map(|key| cache.readings(key)));
+                let readings = Vec::from_iter(typed.iter().map(|key| cache.readings(key)));
+                let keys = readings.concat();
                 // A node that is down must not keep the others' keys from being invalidated.
-                stored += cache
-                    .inspect(&keys)
-                    .await
-                    .map_or(0, |found| found.iter().flatten().count() as u64);
-                outcome = cache.invalidate_texts(&keys).await.and(outcome.clone());
-                given += typed.len() as u64;
+                tally.add(&readings, cache.inspect(&keys).await.unwrap_or_default());
+                invalidated = cache.invalidate_texts(&keys).await.and(invalidated.clone());
+                if self.purges {
+                    purged = cache.purge_texts(&keys).await.and(purged.clone());
+                }
             }
         };
         take(&args.keys).await;
@@ -139,48 +168,62 @@ impl Job<'_> {
                     .await;
             }
         }
-        self.applied(outcome).await?;
-        self.output.print(json!({ "cache": name, "keys": given, "removed": stored }), || {
-            let (given, stored) =
-                (counted(given, "key", "keys"), counted(stored, "entry", "entries"));
-            format!("Invalidated {given} of {}, and removed {stored}.", plain(name))
+        self.applied(invalidated).await?;
+        purged.context(UNPURGED)?;
+
+        let Tally { given, removed, unmatched } = tally;
+        let result =
+            json!({ "cache": name, "keys": given, "removed": removed, "unmatched": unmatched });
+        self.output.print(result, || {
+            told(
+                &format!("Invalidated {} of {}", counted(given, "key", "keys"), plain(name)),
+                Some(removed),
+            )
         })?;
-        if stored == 0 && given > 0 {
-            self.doubt("the remote tier had no such entries");
+        if unmatched > 0 {
+            self.doubt(&format!("{} no entry", counted(unmatched, "key had", "keys had")));
         }
-        Ok(())
+        Ok(given > 0)
     }
 
     async fn tags(&self, tags: &[String]) -> Result<()> {
-        let mut were_in_use = Vec::new();
+        let (admin, mut were_in_use) = (self.wall.admin(), Vec::new());
         for tag in tags {
-            were_in_use.push(self.wall.admin().is_tag_in_use(tag).await.unwrap_or(true));
+            were_in_use.push(admin.is_tag_in_use(tag).await.unwrap_or(true));
         }
-        // All are invalidated before the first slow purge begins.
-        self.applied(self.wall.invalidate_tags(tags).await).await?;
-        for (tag, was_in_use) in tags.iter().zip(were_in_use) {
-            let removed = self.purge(self.wall.purge_tag(tag)).await?;
-            self.output.print(
-                json!({ "tag": tag, "was_in_use": was_in_use, "removed": removed }),
-                || told(&format!("Invalidated the tag {}", plain(tag)), removed),
-            )?;
-            if !was_in_use && removed.is_none_or(|count| count == 0) {
-                self.doubt(&format!("no valid entries had the tag {tag}"));
-            }
+        // All are invalidated before the first slow purge begins, and all are purged whatever fails.
+        let (invalidated, mut purged) =
+            (self.applied(self.wall.invalidate_tags(tags).await).await, Vec::new());
+        for tag in tags {
+            purged.push(self.purge(admin.purge_tag(tag)).await);
+        }
+        invalidated?;
+        for ((tag, was_in_use), removed) in tags.iter().zip(were_in_use).zip(purged) {
+            self.tell(("tag", tag), "the tag", was_in_use, removed?)?;
         }
         Ok(())
     }
 
-    async fn whole(&self, cache: &NamedCache, name: &str) -> Result<()> {
+    async fn whole(&self, name: &str) -> Result<()> {
+        let cache = self.wall.admin().cache(name)?;
         let was_in_use = cache.is_in_use().await.unwrap_or(true);
-        self.applied(cache.clear().await).await?;
-        let removed = self.purge(cache.purge()).await?;
-        self.output.print(
-            json!({ "cache": name, "was_in_use": was_in_use, "removed": removed }),
-            || told(&format!("Invalidated all of {}", plain(name)), removed),
-        )?;
+        let (cleared, purged) =
+            (self.applied(cache.clear().await).await, self.purge(cache.purge()).await);
+        self.tell(("cache", name), "all of", was_in_use, cleared.and(purged)?)
+    }
+
+    fn tell(
+        &self,
+        (kind, name): (&str, &str),
+        words: &str,
+        was_in_use: bool,
+        removed: Option<u64>,
+    ) -> Result<()> {
+        let result = json!({ kind: name, "was_in_use": was_in_use, "removed": removed });
+        self.output
+            .print(result, || told(&format!("Invalidated {words} {}", plain(name)), removed))?;
         if !was_in_use && removed.is_none_or(|count| count == 0) {
-            self.doubt(&format!("{name} had no valid entries"));
+            self.doubt(&format!("the {kind} {name} had no valid entries"));
         }
         Ok(())
     }
@@ -190,9 +233,7 @@ impl Job<'_> {
             return Ok(None);
         }
         let _until_the_end = progress("{spinner} searching every node for the entries, {elapsed}");
-        Ok(Some(
-            work.await.context("the entries are invalidated, but their bytes may remain")? as u64
-        ))
+        Ok(Some(work.await.context(UNPURGED)? as u64))
     }
 }
 

@@ -16,7 +16,7 @@ pub const DEADLINE: Duration = Duration::from_secs(2);
 #[command(next_help_heading = "Servers")]
 pub struct Target {
     /// The application's own file [default: seawall.toml]
-    #[arg(short, long, value_name = "FILE")]
+    #[arg(short, long, value_name = "FILE", value_parser = no_url::<PathBuf>)]
     config: Option<PathBuf>,
 
     /// The server in place of a file, such as redis://127.0.0.1:6379
@@ -51,6 +51,11 @@ impl Target {
 
     /// The instance has a remote tier, though its nodes may be down.
     pub async fn connect(&self) -> Result<Seawall> {
+        let wall = self.start().await?;
+        check_rights(&wall).await.map(|()| wall)
+    }
+
+    async fn start(&self) -> Result<Seawall> {
         let builder = Seawall::builder().deadline(DEADLINE);
         let builder = self.namespace.iter().fold(builder, |builder, name| builder.namespace(name));
         let path = match self.source()? {
@@ -70,6 +75,19 @@ impl Target {
         );
         Ok(wall)
     }
+}
+
+/// An invalidation that the user has no right to would only be queued, as in an outage.
+pub async fn check_rights(wall: &Seawall) -> Result<()> {
+    match wall.admin().is_tag_in_use("").await {
+        Err(refusal @ seawall::Error::Config(_)) => Err(refusal.into()),
+        _ => Ok(()),
+    }
+}
+
+/// A URL in the wrong place would be repeated in a message, password and all.
+pub fn no_url<T: for<'t> From<&'t str>>(text: &str) -> Result<T, &'static str> {
+    if text.contains("://") { Err("give a server as --url URL") } else { Ok(text.into()) }
 }
 
 /// For a result that a wrong name would also give.

@@ -85,6 +85,14 @@ impl Request {
     }
 }
 
+impl Reply {
+    /// The key's value, if one was found.
+    #[inline]
+    pub fn into_found(self) -> Option<Bytes> {
+        if let Self::Found(value) = self { value } else { None }
+    }
+}
+
 impl Condition {
     /// Whether a key that holds `value` meets it.
     pub fn is_met_by(&self, value: Option<&[u8]>) -> bool {

@@ -8,6 +8,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use futures_util::stream::BoxStream;
 
@@ -59,6 +60,11 @@ pub trait Connection: Send + Sync + 'static {
     /// The bytes sent and received so far, which tell a busy connection from a stalled one.
     fn traffic(&self) -> u64;
 
+    /// For a purge: what it still has of these keys' values that count as lost, as after a restart.
+    fn remains<'a>(&'a self, keys: &'a [Key]) -> BoxFuture<'a, Result<Vec<Option<Bytes>>, Fault>> {
+        Box::pin(async { Ok(vec![None; keys.len()]) })
+    }
+
     /// What the node says of its settings and its state. The connection may not outlast it.
     fn facts(&self) -> BoxFuture<'_, Result<Facts, Fault>> {
         Box::pin(async { Ok(Facts::Hidden) })
@@ -75,7 +81,7 @@ pub trait Connection: Send + Sync + 'static {
 /// A node's account of itself, under the server's own names.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Facts {
-    /// The fields of `INFO` and, if the user may ask for them, `dbsize` and the setting `save`.
+    /// The fields of `INFO` and, if the user may ask for them, `dbsize` and a few settings.
     Redis(BTreeMap<String, String>),
     /// The lines of `stats slabs`, `stats` and `stats settings`. A later one wins.
     Memcached(BTreeMap<String, String>),

@@ -11,7 +11,7 @@ use seawall::codec::Raw;
 use seawall::{Cache, Seawall};
 
 use crate::exit::Stop;
-use crate::target::{DEADLINE, trouble};
+use crate::target::{DEADLINE, check_rights, trouble};
 
 const CACHE: &str = "values";
 const BATCH: u64 = 100;
@@ -66,6 +66,7 @@ impl Trial {
         if let Some(fault) = trouble(&wall) {
             bail!(fault);
         }
+        check_rights(&wall).await?;
         let nodes = wall.remote_status().into_iter().flat_map(|status| status.nodes);
         let scheme = url.trim().split(':').next().unwrap_or_default();
         let server =

@@ -36,13 +36,16 @@ fn a_server_that_is_down_is_told_apart_from_a_miss_and_no_password_is_shown() {
         let told: Value = serde_json::from_str(&ran.err).expect(&ran.err);
         assert!(told["error"].is_string() && ran.out.is_empty() && !ran.err.contains("hunter2"));
     }
-    assert!(!site.run(&format!("doctor {url}")).ended(2).err.contains("hunter2"));
+    for misplaced in ["doctor", "keys", "keys -c"] {
+        assert!(!site.run(&format!("{misplaced} {url}")).ended(2).err.contains("hunter2"));
+    }
 }
 
 #[test]
 fn a_command_with_no_servers_says_how_to_name_them() {
     let site = Site::new("cache.articles.ttl = '1m'", ());
     site.run("get articles 1").ended(1).saying("has no [remote]");
+    site.run("doctor").ended(2).saying("nothing to check");
     std::fs::remove_file(site.folder.path().join("seawall.toml")).unwrap();
     site.run("keys").ended(2).saying("--config FILE or --url URL");
 }

@@ -51,7 +51,10 @@ fn relay(server: String, change: fn(String) -> String) -> String {
 #[ignore = "needs real servers; scripts/test runs it"]
 async fn healthy_servers_have_no_findings_and_are_not_changed() {
     let (ring, memcached) = ([(); 3].map(|()| bounded().start()), Memcached::start());
-    let (cluster, group) = (Cluster::start_with(bounded(), false), Sentinel::start_with(bounded()));
+    let (cluster, group) = (
+        Cluster::start_with(bounded().args(["--cluster-require-full-coverage", "no"]), false),
+        Sentinel::start_with(bounded()),
+    );
     let urls = [memcached.url(), cluster.url(), group.url()];
     let pools = urls.iter().enumerate().map(|(at, url)| format!("pool.p{at}.url = '{url}'\n"));
     let remote =
@@ -111,6 +114,8 @@ fn harmful_eviction_and_persistence_are_found() {
         let redis = base.args(settings.split(' ')).start();
         assert_eq!(problems(&Site::at(&(redis.url() + options)), ""), expected, "{settings}");
     }
+    let cluster = Cluster::start_with(bounded(), false);
+    assert_eq!(problems(&Site::at(&cluster.url()), ""), ["settings"; 3]);
     for (flags, expected) in
         [("-M", "eviction"), ("-e items", "persistence"), ("-C", "settings"), ("-X", "settings")]
     {

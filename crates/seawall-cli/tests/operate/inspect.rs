@@ -59,8 +59,20 @@ async fn each_key_is_listed_once(site: Site) {
 #[ignore = "needs real servers; scripts/test runs it"]
 async fn any_key_can_be_given_as_it_is_listed_or_as_it_is() {
     for site in [Site::redis(), Site::memcached()] {
-        let long = "long".repeat(100);
-        let texts = ["New York", "42", "-7", "a:b", "50%", "*", "Zürich", "\x1b[2J", "", &long];
+        let long = format!("a{}", "é".repeat(200));
+        let texts = [
+            "New York",
+            "42",
+            "-7",
+            "a:b",
+            "50%",
+            "*",
+            "Zürich",
+            "\x1b[2J",
+            "a\u{202e}b",
+            "",
+            &long,
+        ];
         let cache: Cache<String, usize> = site.wall().await.cache("places").build().unwrap();
         for (at, text) in texts.into_iter().enumerate() {
             cache.set(text, at).await.unwrap();

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::Finding;
-use super::Severity::{Error, Warning};
+use super::Severity::{Error, Unchecked, Warning};
 use crate::store::Facts;
 
 type Fields = BTreeMap<String, String>;
@@ -41,7 +41,9 @@ pub fn load(facts: &Facts) -> (Option<u64>, Option<u64>) {
 pub fn check(node: &str, facts: &Facts, rewind: Option<Duration>) -> Vec<Finding> {
     match facts {
         Facts::Redis(fields) => {
-            eviction(node, fields).into_iter().chain(persistence(node, fields, rewind)).collect()
+            let found =
+                [eviction(node, fields), persistence(node, fields, rewind), coverage(node, fields)];
+            found.into_iter().flatten().collect()
         }
         Facts::Memcached(fields) => memcached(node, fields),
         Facts::Hidden => Vec::new(),
@@ -50,7 +52,7 @@ pub fn check(node: &str, facts: &Facts, rewind: Option<Duration>) -> Vec<Finding
 
 fn eviction(node: &str, fields: &Fields) -> Option<Finding> {
     const POLICY: &str = "CONFIG SET maxmemory-policy allkeys-lru";
-    const KEEP: &str = "and put the same in its configuration file";
+    const KEEP: &str = "and put the same in its configuration file; first move any data that is no cache to another server";
     let policy = fields.get("maxmemory_policy")?;
     if number(fields, "maxmemory")? == 0 {
         return Some(Warning.of(
@@ -88,7 +90,7 @@ fn persistence(node: &str, fields: &Fields, rewind: Option<Duration>) -> Option<
             node,
             "it saves to disk, so a restart brings deleted values back. The library ignores them all, \
              which makes the saving wasted work, and any other client is served them",
-            "run CONFIG SET save \"\" and CONFIG SET appendonly no, and put the same in its \
+            "if it holds only caches, run CONFIG SET save \"\" and CONFIG SET appendonly no, and put the same in its \
              configuration file; or, to restart warm, keep appendonly and add warm_restart=60 to its URL",
         )),
         (Some(rewind), Some(longest)) if !logs && longest > rewind => Some(Error.of(
@@ -108,8 +110,27 @@ fn persistence(node: &str, fields: &Fields, rewind: Option<Duration>) -> Option<
                 "run CONFIG SET appendonly yes and put the same in its configuration file, or remove warm_restart",
             ))
         }
+        _ if !logs && !fields.contains_key("save") => Some(Unchecked.of(
+            "persistence",
+            node,
+            "it does not tell this user whether it takes snapshots",
+            "run this as a user who has +config|get",
+        )),
         _ => None,
     }
+}
+
+fn coverage(node: &str, fields: &Fields) -> Option<Finding> {
+    let is_all_or_nothing = number(fields, "cluster_enabled")? == 1
+        && fields.get("cluster-require-full-coverage")? == "yes";
+    is_all_or_nothing.then(|| {
+        Warning.of(
+            "settings",
+            node,
+            "it stops serving while any slot of the Cluster has no primary, so one lost node costs the whole cache",
+            "run CONFIG SET cluster-require-full-coverage no, and put the same in its configuration file",
+        )
+    })
 }
 
 fn memcached(node: &str, fields: &Fields) -> Vec<Finding> {

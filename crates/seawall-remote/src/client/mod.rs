@@ -207,12 +207,15 @@ impl Client {
     }
 
     /// A new connection to each node, for [listing keys](Connection::keys).
-    pub async fn connections(&self) -> Result<Vec<Arc<dyn Connection>>, Fault> {
-        let nodes = Result::as_ref(&self.shared.map.load()).map_err(Fault::clone)?.nodes.clone();
+    pub(crate) async fn connections(&self) -> Vec<Result<Arc<dyn Connection>, Fault>> {
+        let nodes = match &**self.shared.map.load() {
+            Ok(map) => map.nodes.clone(),
+            Err(fault) => return vec![Err(fault.clone())],
+        };
         let connect = |node: Arc<Node>| async move {
             self.shared.patiently(&node.name, self.shared.store.connect(&node.name, None)).await
         };
-        futures_util::future::try_join_all(nodes.into_iter().map(connect)).await
+        futures_util::future::join_all(nodes.into_iter().map(connect)).await
     }
 }
 

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use futures_util::stream::{self, BoxStream};
 use redis::Value;
@@ -21,6 +22,8 @@ use crate::store::{Connection, Facts, Status};
 
 /// The keys that one `SCAN` looks at, while the server serves nobody else.
 const SCAN_STEP: usize = 1000;
+
+const SETTINGS: [&str; 2] = ["save", "cluster-require-full-coverage"];
 
 /// How requests reach their keys.
 pub(super) enum Route {
@@ -175,6 +178,20 @@ impl Connection for Node {
         self.link.meter.traffic()
     }
 
+    fn remains<'a>(&'a self, keys: &'a [Key]) -> BoxFuture<'a, Result<Vec<Option<Bytes>>, Fault>> {
+        Box::pin(async move {
+            let mut commands = redis::pipe();
+            keys.iter().for_each(|key| _ = commands.cmd("GET").arg(&key[..]));
+            let unmarked = |answer| match answer {
+                Value::BulkString(value) => {
+                    value.get(size_of::<Mark>()..).map(Bytes::copy_from_slice)
+                }
+                _ => None,
+            };
+            Ok(self.link.send_all(&commands).await?.into_iter().map(unmarked).collect())
+        })
+    }
+
     fn facts(&self) -> BoxFuture<'_, Result<Facts, Fault>> {
         Box::pin(async {
             let Self { link, route: Route::Standalone | Route::Cluster(_), .. } = self else {
@@ -187,7 +204,7 @@ impl Connection for Node {
             if let Value::Int(keys) = link.send(&redis::cmd("DBSIZE")).await? {
                 fields.insert("dbsize".into(), keys.to_string());
             }
-            let save = link.send(redis::cmd("CONFIG").arg("GET").arg("save")).await?;
+            let save = link.send(redis::cmd("CONFIG").arg("GET").arg(&SETTINGS)).await?;
             fields.extend(
                 redis::from_redis_value::<BTreeMap<String, String>>(save).unwrap_or_default(),
             );

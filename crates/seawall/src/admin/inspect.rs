@@ -6,14 +6,14 @@ use std::fmt;
 use std::time::Duration;
 
 use bytes::Bytes;
-use seawall_remote::Key;
+use seawall_remote::{Fault, Key};
 
 use super::{Admin, NamedCache, unavailable, unlisted};
 use crate::codec::CodecError;
 use crate::error::Error;
 use crate::remote::Untyped;
-use crate::remote::format::payload;
 use crate::remote::format::record::Form;
+use crate::remote::format::{payload, readings};
 
 /// One key of a cache. Displayed, it is as docs/formats.md writes it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -99,7 +99,7 @@ impl InspectedValue {
 
 impl fmt::Display for KeyText {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&String::from_utf8_lossy(&self.remote_key[self.prefix..]))
+        f.pad(&readings::shown(&self.remote_key[self.prefix..]))
     }
 }
 
@@ -119,9 +119,28 @@ impl Admin {
     /// False if no valid entry in the remote tier has the tag. True if one has, or lately had.
     ///
     /// # Errors
-    /// [`Error::Unavailable`].
+    /// [`Error::Unavailable`], or [`Error::Config`] if the user may not read the namespace.
     pub async fn is_tag_in_use(&self, tag: &str) -> Result<bool, Error> {
-        self.0.remote().ok_or_else(no_remote)?.is_tag_in_use(tag).await.map_err(unavailable)
+        self.0.remote().ok_or_else(no_remote)?.is_tag_in_use(tag).await.map_err(|fault| match fault
+        {
+            Fault::Config(cause) => Error::Config(cause.to_string()),
+            fault => unavailable(fault),
+        })
+    }
+
+    /// The second half of [`Seawall::purge_tag`](crate::Seawall::purge_tag), for a tag that has been
+    /// invalidated.
+    ///
+    /// # Errors
+    /// As [`NamedCache::list`].
+    pub async fn purge_tag(&self, tag: &str) -> Result<usize, Error> {
+        self.0.remote().ok_or_else(no_remote)?.purge_tag(tag).await.map_err(unlisted)
+    }
+
+    /// The longest `warm_restart` of any server. A restart within it can undo an invalidation whose
+    /// instance has exited.
+    pub fn warm_restart(&self) -> Option<Duration> {
+        self.0.remote()?.warm_restart()
     }
 }
 
@@ -160,12 +179,23 @@ impl NamedCache {
         self.untyped()?.invalidate_at(keys.iter().map(|key| &key.remote_key)).await
     }
 
+    /// Removes the copies that invalidated keys have left on servers from which they have moved.
+    ///
+    /// # Errors
+    /// [`Error::Unavailable`].
+    pub async fn purge_texts(&self, keys: &[KeyText]) -> Result<(), Error> {
+        self.untyped()?
+            .purge_strays(keys.iter().map(|key| &key.remote_key))
+            .await
+            .map_err(unavailable)
+    }
+
     /// Shows `visit` the keys whose text starts with `start`, a page at a time and in no order, for as
     /// long as it returns true. Servers go on serving meanwhile. Invalidated entries are listed until
     /// they expire.
     ///
     /// # Errors
-    /// [`Error::Unavailable`] if a node is down, and [`Error::Config`] if it does not list its keys.
+    /// [`Error::Unavailable`] after the others' keys if a node is down, and [`Error::Config`] if it does not list its keys.
     pub async fn list(
         &self,
         start: &str,
@@ -174,13 +204,12 @@ impl NamedCache {
         self.untyped()?.list(start, visit).await.map_err(unlisted)
     }
 
-    /// Clears the cache, and then removes its entries' bytes from the remote tier. Returns how many
-    /// there were.
+    /// Removes from the remote tier the bytes of a cache that has been [cleared](Self::clear). Returns
+    /// how many entries there were.
     ///
     /// # Errors
-    /// [`Error::Queued`] if it could not be cleared. Otherwise as [`list`](Self::list).
+    /// As [`list`](Self::list).
     pub async fn purge(&self) -> Result<usize, Error> {
-        self.clear().await?;
         self.untyped()?.purge().await.map_err(unlisted)
     }
 }

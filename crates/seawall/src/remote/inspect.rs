@@ -22,11 +22,11 @@ impl Remote {
         prefix: &[u8],
         mut visit: impl AsyncFnMut(Vec<Key>) -> bool,
     ) -> Result<(), Fault> {
-        let listing = self.router.listing().await?;
+        let listing = self.router.listing().await;
         let mut pages = listing.pages(prefix);
         while let Some(mut page) = pages.try_next().await? {
             page.keys.retain(|key| self.names.is_entry(key));
-            if !visit(listing.without_copies(page).await?).await {
+            if !visit(listing.without_copies(page).await).await {
                 break;
             }
         }
@@ -83,11 +83,13 @@ impl Untyped {
         start: &str,
         mut visit: impl AsyncFnMut(Vec<KeyText>) -> bool,
     ) -> Result<(), Fault> {
-        let prefix = [&self.space.prefix, start.as_bytes()].concat();
+        let prefix = &self.space.prefix;
         let show = async |keys: Vec<Key>| {
-            visit(keys.into_iter().map(|key| self.text(key)).collect()).await
+            let wanted =
+                keys.into_iter().filter(|key| readings::starts_with(&key[prefix.len()..], start));
+            visit(wanted.map(|key| self.text(key)).collect()).await
         };
-        self.space.remote.each_page(&prefix, show).await
+        self.space.remote.each_page(prefix, show).await
     }
 
     /// The versions are read after the records, since only then can they condemn one.
@@ -114,9 +116,9 @@ impl Untyped {
                 Some((head, _)) => state(head, now),
             };
             let (head, stored) = record.unwrap_or_default();
-            let whole = head.whole_key.strip_prefix(&space.prefix[..]).map(String::from_utf8_lossy);
+            let whole = head.whole_key.strip_prefix(&space.prefix[..]).map(readings::shown);
             Ok(Some(Inspected {
-                key: whole.map_or_else(|| key.to_string(), Into::into),
+                key: whole.unwrap_or_else(|| key.to_string()),
                 state,
                 is_leased: head.lease.is_some_and(|until| until > now || head.body.is_none()),
                 tags: head.tags.into_iter().map(|(tag, _)| tag).collect(),

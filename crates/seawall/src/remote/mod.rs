@@ -172,6 +172,10 @@ impl Remote {
         }
     }
 
+    pub fn warm_restart(&self) -> Option<Duration> {
+        self.queue.rewind
+    }
+
     pub fn namespace(&self) -> String {
         String::from_utf8_lossy(&self.names.namespace).trim_end_matches(':').into()
     }

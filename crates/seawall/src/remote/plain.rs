@@ -37,7 +37,7 @@ impl Remote {
         prefix: &str,
         picks: impl Fn(&str) -> bool,
     ) -> Result<(), Fault> {
-        let listing = self.router.listing().await?;
+        let listing = self.router.listing().await;
         let mut pages = listing.pages(prefix.as_bytes());
         while let Some(page) = pages.try_next().await? {
             let names = page.keys.iter().filter_map(|key| str::from_utf8(key).ok());

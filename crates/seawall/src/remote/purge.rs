@@ -4,31 +4,42 @@
 //! of memory would evict it first, as nothing reads it.
 
 use futures_util::TryStreamExt;
+use futures_util::future::join_all;
 use seawall_remote::{Client, Fault, Key, Page, READ_AT_ONCE, Reach, Request};
 
 use super::Remote;
 use super::format::record;
-use super::versions::found;
 
 impl Remote {
     /// Of the entries whose keys have this prefix, those that carry `tag`, or else all. Returns how many
-    /// copies it removed.
+    /// copies it removed. A node that is down fails it only after the others have had their turn.
     pub(super) async fn purge(&self, prefix: &[u8], tag: Option<&str>) -> Result<usize, Fault> {
-        let (listing, mut removed) = (self.router.listing().await?, 0);
+        let (listing, mut removed, mut outcome) = (self.router.listing().await, 0, Ok(()));
         let mut pages = listing.pages(prefix);
-        while let Some(Page { holder, mut keys }) = pages.try_next().await? {
-            keys.retain(|key| self.names.is_entry(key));
+        while let Some(mut page) = pages.try_next().await? {
+            page.keys.retain(|key| self.names.is_entry(key));
             if let Some(tag) = tag {
-                keys = carrying(tag, holder, &keys).await?;
+                page.keys = carrying(tag, &page).await?;
             }
-            self.remove(holder, &keys).await?;
-            removed += keys.len();
+            outcome = outcome.and(self.remove(page.holder, &page.keys).await);
+            removed += page.keys.len();
         }
-        Ok(removed)
+        outcome.map(|()| removed)
     }
 
     pub async fn purge_tag(&self, tag: &str) -> Result<usize, Fault> {
         self.purge(&self.names.namespace, Some(tag)).await
+    }
+
+    /// Deletes the copies that invalidated keys have left on nodes from which they have moved.
+    pub(super) async fn purge_strays(&self, keys: impl Iterator<Item = &Key>) -> Result<(), Fault> {
+        let mut deletes = Vec::new();
+        for key in keys {
+            let others =
+                self.router.stores_near(key).filter(|store| !self.router.is_home(store, key));
+            deletes.extend(others.map(|store| store.send([Request::delete(key.clone(), None)])));
+        }
+        join_all(deletes).await.into_iter().flatten().try_for_each(|reply| reply.map(drop))
     }
 
     /// The keys' homes must be told together, or one could copy from the other. And the holder may be
@@ -49,16 +60,13 @@ impl Remote {
     }
 }
 
-async fn carrying(tag: &str, holder: &Client, keys: &[Key]) -> Result<Vec<Key>, Fault> {
+async fn carrying(tag: &str, page: &Page<'_>) -> Result<Vec<Key>, Fault> {
     let mut tagged = Vec::new();
-    for keys in keys.chunks(READ_AT_ONCE) {
-        for (key, reply) in
-            keys.iter().zip(holder.send(keys.iter().cloned().map(Request::get)).await)
-        {
-            let head = found(reply?).and_then(|raw| record::parse(&raw));
-            if head.is_some_and(|(head, _)| head.tags.iter().any(|(own, _)| own == tag)) {
-                tagged.push(key.clone());
-            }
+    for keys in page.keys.chunks(READ_AT_ONCE) {
+        for (key, raw) in page.values(keys).await? {
+            let has_it = record::parse(&raw)
+                .is_some_and(|(head, _)| head.tags.iter().any(|(own, _)| own == tag));
+            tagged.extend(has_it.then_some(key));
         }
     }
     Ok(tagged)

@@ -59,6 +59,10 @@ impl Untyped {
         self.space.remote.invalidate(self.space.clear.to_vec(), here).await
     }
 
+    pub async fn purge_strays(&self, keys: impl Iterator<Item = &Key>) -> Result<(), Fault> {
+        self.space.remote.purge_strays(keys).await
+    }
+
     /// The cache must have been cleared.
     pub async fn purge(&self) -> Result<usize, Fault> {
         self.space.remote.purge(&self.space.prefix, None).await

@@ -7,5 +7,5 @@ pub mod names;
 pub mod notice;
 pub(super) mod part;
 pub mod payload;
-pub(super) mod readings;
+pub(crate) mod readings;
 pub mod record;

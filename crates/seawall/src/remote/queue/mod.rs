@@ -46,7 +46,7 @@ pub(super) struct Queue {
     /// How often a node may have come back with old values.
     rewinds: AtomicU64,
     pub all_tags: Cover,
-    rewind: Option<Duration>,
+    pub rewind: Option<Duration>,
 }
 
 /// Invalidations that a caller is applying. Those that it does not confirm become owed when this
