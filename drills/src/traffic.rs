@@ -39,7 +39,9 @@ pub fn during<T>(crew: &Crew, work: impl FnOnce() -> T) -> (History, T) {
 
 fn read(crew: &Crew, stop: &AtomicBool) -> History {
     let mut orders = Vec::new();
-    for tick in (0..).take_while(|_| !stop.load(SeqCst)) {
+    // No key passes twice, however often the traffic starts.
+    let first = (now().as_millis() / TICK.as_millis()) as u64;
+    for tick in (first..).take_while(|_| !stop.load(SeqCst)) {
         // After a stall the lost ticks are not made up, as that would be a flood of our own.
         let next = now() + TICK;
         for turn in 0..WORKERS as u64 {

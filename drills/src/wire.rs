@@ -35,6 +35,8 @@ pub enum Order {
     Watch { key: Key, pause: Duration, patience: Duration },
     /// Gives whether the cache says that it is connected and has nothing queued.
     Settled,
+    /// Gives `Vitals`.
+    Vitals,
     /// Works a loading cache of its own. Gives `Done`.
     Job(Job),
 }

@@ -17,6 +17,7 @@ use tokio::time::sleep;
 
 use crate::clock::{ms, now, until};
 use crate::subjects::{Amalgam, ByHand, Cache, Row, Seawall, Subject};
+use crate::vitals::Vitals;
 use crate::wire::{self, FromWorker, Key, Order, Outcome, Read, ToWorker, Version};
 use crate::wire::{Watched, Written};
 
@@ -41,9 +42,9 @@ pub fn run(subject: Subject, url: &str) -> anyhow::Result<()> {
     runtime.worker_threads(2).enable_all().build()?.block_on(async {
         match subject {
             Subject::Seawall => serve(Seawall::connect(url).await?, url).await,
-            Subject::ByHand => serve(ByHand::connect(url).await?, url).await,
-            Subject::Amalgam => serve(Amalgam::connect(url, false).await?, url).await,
-            Subject::AmalgamStrict => serve(Amalgam::connect(url, true).await?, url).await,
+            Subject::ByHand => serve(ByHand::<Row>::connect(url).await?, url).await,
+            Subject::Amalgam => serve(Amalgam::<Row>::connect(url, false).await?, url).await,
+            Subject::AmalgamStrict => serve(Amalgam::<Row>::connect(url, true).await?, url).await,
         }
     })
 }
@@ -96,6 +97,7 @@ async fn obey(order: Order, cache: Arc<impl Cache>, loader: Loader, url: &str) -
             process::exit(1)
         }),
         Order::Settled => json!(cache.settled()),
+        Order::Vitals => json!(Vitals::own()),
     }
 }
 

@@ -104,6 +104,7 @@ catalogue! {
     HotHits Counter "proxy_hot_hits_total" [pool] "Reads that the proxy answered from its own memory."
     ForwardErrors Counter "proxy_errors_total" [pool] "Requests that got no reply from their server."
     Ejections Counter "proxy_ejections_total" [pool] "Times that a server was taken out of use."
+    Tasks Amount "proxy_tasks" [] "Tasks that are alive on the proxy's worker threads."
     ServerUp Level "proxy_server_up" [pool, server] "1 unless the server is out of use, or failed its last request."
     ServerRequests Counter "proxy_server_requests_total" [pool, server] "Requests for the server, a key at a time."
     ServerHits Counter "proxy_server_hits_total" [pool, server] "Reads of a value that the server had."

@@ -3,18 +3,25 @@
 use std::sync::Arc;
 
 use arc_swap::ArcSwap;
+use parking_lot::Mutex;
 use seawall_monitor::{Metric, Report, RingShare, Source};
+use tokio::runtime::RuntimeMetrics;
 
 use crate::pool::{Pool, Server};
 use crate::stats::{PoolStat, ServerStat};
 
-/// The pools that are being served.
+/// What is being served, and by whom.
 #[derive(Default)]
-pub struct Pools(pub ArcSwap<Vec<Arc<Pool>>>);
+pub struct Serving {
+    pub pools: ArcSwap<Vec<Arc<Pool>>>,
+    pub workers: Mutex<Vec<RuntimeMetrics>>,
+}
 
-impl Source for Pools {
+impl Source for Serving {
     fn report(&self, report: &mut Report) {
-        self.0.load().iter().for_each(|pool| of_pool(pool, report));
+        self.pools.load().iter().for_each(|pool| of_pool(pool, report));
+        let tasks: usize = self.workers.lock().iter().map(RuntimeMetrics::num_alive_tasks).sum();
+        report.put(Metric::Tasks, &[], tasks as f64);
     }
 }
 

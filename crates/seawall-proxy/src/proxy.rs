@@ -16,7 +16,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use crate::config::Front;
 use crate::listen::{Accepted, Address, Listener};
-use crate::metrics::Pools;
+use crate::metrics::Serving;
 use crate::pool::{Pool, Shared};
 use crate::stats::{self, PoolStat};
 use crate::worker::{self, Order, Seat};
@@ -47,7 +47,7 @@ pub struct Proxy {
     ends: Vec<oneshot::Receiver<()>>,
     entrances: HashMap<Address, Entrance>,
     doors: u64,
-    pools: Arc<Pools>,
+    serving: Arc<Serving>,
     monitor: Monitor,
     shared: Arc<Shared>,
     serving_stats: JoinSet<()>,
@@ -87,9 +87,9 @@ impl Proxy {
     /// # Errors
     /// If an address cannot be listened on. No server need be up.
     pub async fn start(config: Config, options: Options) -> Result<Self, Error> {
-        let (pools, mut serving_stats) = (Arc::<Pools>::default(), JoinSet::new());
+        let (serving, mut serving_stats) = (Arc::<Serving>::default(), JoinSet::new());
         let monitor = Monitor::default();
-        monitor.watch(Arc::<Pools>::downgrade(&pools));
+        monitor.watch(Arc::<Serving>::downgrade(&serving));
         serving_stats.spawn(publish(monitor.clone()));
         if let Some(address) = options.stats {
             let refused = |cause| {
@@ -99,11 +99,12 @@ impl Proxy {
             };
             serving_stats.spawn(serve_stats(
                 TcpListener::bind(address).await.map_err(refused)?,
-                pools.clone(),
+                serving.clone(),
             ));
         }
-        let workers =
-            (0..options.threads.get()).map(worker::spawn).collect::<Result<(Vec<_>, Vec<_>), _>>();
+        let workers = (0..options.threads.get())
+            .map(|number| worker::spawn(number, serving.clone()))
+            .collect::<Result<(Vec<_>, Vec<_>), _>>();
         let (workers, ends) =
             workers.map_err(|cause| Error(format!("a thread cannot be started: {cause}")))?;
         let (workers, entrances) = (workers.into(), HashMap::new());
@@ -113,7 +114,7 @@ impl Proxy {
             ends,
             entrances,
             doors: 0,
-            pools,
+            serving,
             monitor,
             shared: Arc::default(),
             serving_stats,
@@ -143,7 +144,7 @@ impl Proxy {
         }
 
         let (mut left, earlier, mut pools) =
-            (std::mem::take(&mut self.entrances), self.pools.0.load_full(), Vec::new());
+            (std::mem::take(&mut self.entrances), self.serving.pools.load_full(), Vec::new());
         earlier.iter().for_each(|pool| self.shared.adopt(pool));
         for config in &config.pools {
             let (front, address) = (Arc::new(config.front.clone()), &config.front.address);
@@ -183,7 +184,7 @@ impl Proxy {
             self.entrances.insert(address.clone(), entrance);
             pools.push(pool);
         }
-        self.pools.0.store(Arc::new(pools));
+        self.serving.pools.store(Arc::new(pools));
         for door in join_all(left.into_values().map(Entrance::close)).await {
             tell(&self.workers, || Order::Close(door));
         }
@@ -197,7 +198,7 @@ impl Proxy {
         join_all(self.entrances.into_values().map(Entrance::close)).await;
         drop(self.workers);
         join_all(self.ends).await;
-        self.pools.0.load().iter().for_each(|pool| self.shared.adopt(pool));
+        self.serving.pools.load().iter().for_each(|pool| self.shared.adopt(pool));
         for server in self.shared.orphans().iter().filter(|server| !server.node.ledger.is_empty()) {
             let (keys, server) = (server.node.ledger.len(), &server.endpoint);
             tracing::warn!(%server, keys, "a server may hold old values; empty it before it is next used");
@@ -268,14 +269,14 @@ async fn publish(monitor: Monitor) {
 }
 
 /// Gives each connection one line of JSON.
-async fn serve_stats(listener: TcpListener, pools: Arc<Pools>) {
+async fn serve_stats(listener: TcpListener, serving: Arc<Serving>) {
     let started = Instant::now();
     loop {
         let Ok((mut socket, _)) = listener.accept().await else {
             sleep(PAUSE).await;
             continue;
         };
-        let line = format!("{}\n", stats::report(&pools.0.load(), started.elapsed()));
+        let line = format!("{}\n", stats::report(&serving.pools.load(), started.elapsed()));
         tokio::spawn(timeout(Duration::from_secs(1), async move {
             socket.write_all(line.as_bytes()).await?;
             socket.shutdown().await?;

@@ -16,6 +16,7 @@ use tokio::time::{Instant, timeout};
 use crate::client::{self, Outbox};
 use crate::config::Front;
 use crate::listen::Accepted;
+use crate::metrics::Serving;
 use crate::pool::Pool;
 use crate::station::Station;
 use crate::stats::{PoolCounts, PoolStat};
@@ -52,7 +53,10 @@ pub struct Door {
 pub struct Listed<'d>(&'d Door, u64);
 
 /// The worker drains and ends when its orders do. The receiver is told when it has.
-pub fn spawn(number: usize) -> io::Result<(mpsc::UnboundedSender<Order>, oneshot::Receiver<()>)> {
+pub fn spawn(
+    number: usize,
+    serving: Arc<Serving>,
+) -> io::Result<(mpsc::UnboundedSender<Order>, oneshot::Receiver<()>)> {
     let ((orders, received), (ended, has_ended)) = (mpsc::unbounded_channel(), oneshot::channel());
     std::thread::Builder::new().name(format!("proxy-{number}")).spawn(move || {
         match Builder::new_current_thread()
@@ -60,7 +64,11 @@ pub fn spawn(number: usize) -> io::Result<(mpsc::UnboundedSender<Order>, oneshot
             .max_io_events_per_tick(SOCKETS_AT_ONCE)
             .build_local(LocalOptions::default())
         {
-            Ok(runtime) => runtime.block_on(work(number, received)),
+            Ok(runtime) => {
+                serving.workers.lock().push(runtime.metrics());
+                drop(serving);
+                runtime.block_on(work(number, received));
+            }
             Err(cause) => tracing::error!(%cause, "a worker cannot start"),
         }
         _ = ended.send(());

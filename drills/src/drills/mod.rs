@@ -9,8 +9,8 @@ mod pools;
 mod races;
 
 pub use self::faults::Fault;
-use crate::following;
 use crate::report::Report;
+use crate::{following, newsroom, soak};
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Drill {
@@ -48,6 +48,10 @@ pub enum Drill {
     FollowLatency,
     /// How fast a follower drains a backlog
     FollowBacklog,
+    /// The newsroom over HTTP, on two processes
+    Newsroom,
+    /// The library, the proxy and the follower under random faults
+    Soak,
 }
 
 impl Drill {
@@ -70,6 +74,8 @@ impl Drill {
             Self::Follow => following::chaos(report),
             Self::FollowLatency => following::latency(report),
             Self::FollowBacklog => following::backlog(report),
+            Self::Newsroom => newsroom::compare(report),
+            Self::Soak => soak::run(report),
         }
     }
 }

@@ -5,23 +5,20 @@ mod pace;
 mod roles;
 mod sql;
 
-use std::io::{BufRead, BufReader};
-use std::process::{Child, ChildStdout, Command, Stdio};
-
 use seawall_testbed::{Brand, Database, Redis};
 use serde::de::DeserializeOwned;
 use tempfile::NamedTempFile;
 use tokio::runtime::Runtime;
 
-pub use self::chaos::chaos;
+pub use self::chaos::{chaos, soak};
 pub use self::pace::{backlog, latency};
 use self::roles::Order;
-pub use self::roles::{Role, play};
+pub use self::roles::{follow, read};
 use self::sql::Sql;
+use crate::actor::Actor;
 use crate::report::{Finding, Report, Trial};
 use crate::rig::{Backend, Case};
 use crate::subjects::Subject;
-use crate::wire;
 
 const AUTHORS: i32 = 250;
 
@@ -65,27 +62,19 @@ impl Stage {
             Self { readers: Vec::new(), follower: None, sql, runtime, database, redis, file };
         stage.start_follower();
         stage.catch_up();
-        stage.readers = vec![stage.cast(Role::Reader), stage.cast(Role::Reader)];
+        stage.readers = vec![stage.cast("reader"), stage.cast("reader")];
         stage
     }
 
-    fn cast(&self, role: Role) -> Actor {
-        let mut command = Command::new(std::env::current_exe().expect("cannot find this program"));
-        command.args(["--role", if role == Role::Reader { "reader" } else { "follower" }]);
-        command.arg("--worker").arg(self.file.path()).env(roles::DATABASE, self.database.url());
-        let mut child = command
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .spawn()
-            .expect("cannot start a process");
-        let mut actor =
-            Actor { output: BufReader::new(child.stdout.take().expect("it is piped")), child };
+    fn cast(&self, role: &str) -> Actor {
+        let (file, url) = (self.file.path(), self.database.url());
+        let mut actor = Actor::start(role, |command| command.arg(file).env(roles::DATABASE, url));
         actor.reply::<()>();
         actor
     }
 
     fn start_follower(&mut self) {
-        self.follower = Some(self.cast(Role::Follower));
+        self.follower = Some(self.cast("follower"));
     }
 
     fn catch_up(&mut self) -> roles::Progress {
@@ -97,32 +86,6 @@ impl Stage {
     fn ask_readers<T: DeserializeOwned>(&mut self, order: Order) -> Vec<T> {
         self.readers.iter_mut().for_each(|reader| reader.order(order));
         self.readers.iter_mut().map(Actor::reply).collect()
-    }
-}
-
-/// A process, which gets SIGKILL when this is dropped.
-struct Actor {
-    child: Child,
-    output: BufReader<ChildStdout>,
-}
-
-impl Actor {
-    fn order(&mut self, order: Order) {
-        wire::send(self.child.stdin.as_mut().expect("it is piped"), &order)
-            .expect("a process has died");
-    }
-
-    fn reply<T: DeserializeOwned>(&mut self) -> T {
-        let mut line = String::new();
-        self.output.read_line(&mut line).expect("cannot read a reply");
-        serde_json::from_str(&line).expect("a process has died")
-    }
-}
-
-impl Drop for Actor {
-    fn drop(&mut self) {
-        _ = self.child.kill();
-        _ = self.child.wait();
     }
 }
 

@@ -16,17 +16,12 @@ use tokio::task::JoinSet;
 use super::AUTHORS;
 use super::sql::{Pairs, Sql};
 use crate::clock::{Moment, ms, now};
+use crate::vitals::Vitals;
 use crate::wire;
 
 /// The variable with the database's URL.
 pub const DATABASE: &str = "DRILL_DATABASE";
 const PATIENCE: Duration = Duration::from_secs(300);
-
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-pub enum Role {
-    Follower,
-    Reader,
-}
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub enum Order {
@@ -40,6 +35,7 @@ pub enum Order {
     Fill(i32),
     /// The reply is when each article has left the local tier.
     Removals,
+    Vitals,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -48,19 +44,20 @@ pub struct Progress {
     pub broad: u64,
     /// Its most resident bytes so far.
     pub memory: usize,
+    pub vitals: Vitals,
 }
 
-pub fn play(role: Role, file: &str) -> anyhow::Result<()> {
+fn start(file: &str) -> anyhow::Result<(Runtime, Seawall)> {
     let runtime =
         tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
     let wall = runtime.block_on(Seawall::from_file(file))?;
-    match role {
-        Role::Follower => follow(&runtime, Follower::from_file(&wall, file)?),
-        Role::Reader => {
-            let (reader, mut roaming) = (runtime.block_on(Reader::new(wall))?, JoinSet::new());
-            obey(|order| Ok(runtime.block_on(reader.obey(order, &mut roaming))))
-        }
-    }
+    Ok((runtime, wall))
+}
+
+pub fn read(file: &str) -> anyhow::Result<()> {
+    let (runtime, wall) = start(file)?;
+    let (reader, mut roaming) = (runtime.block_on(Reader::new(wall))?, JoinSet::new());
+    obey(|order| Ok(runtime.block_on(reader.obey(order, &mut roaming))))
 }
 
 fn obey(mut work: impl FnMut(Order) -> anyhow::Result<Value>) -> anyhow::Result<()> {
@@ -71,7 +68,9 @@ fn obey(mut work: impl FnMut(Order) -> anyhow::Result<Value>) -> anyhow::Result<
     Ok(())
 }
 
-fn follow(runtime: &Runtime, follower: Follower) -> anyhow::Result<()> {
+pub fn follow(file: &str) -> anyhow::Result<()> {
+    let (runtime, wall) = start(file)?;
+    let follower = Follower::from_file(&wall, file)?;
     let (following, memory) = (runtime.block_on(follower.start())?, Arc::new(Mutex::new(0)));
     let most = memory.clone();
     runtime.spawn(async move {
@@ -85,8 +84,13 @@ fn follow(runtime: &Runtime, follower: Follower) -> anyhow::Result<()> {
     obey(|_| {
         runtime
             .block_on(async { tokio::time::timeout(PATIENCE, following.caught_up()).await })??;
-        let status = following.status();
-        Ok(json!(Progress { rows: status.rows, broad: status.broad, memory: *memory.lock() }))
+        let (status, vitals) = (following.status(), runtime.block_on(async { Vitals::own() }));
+        Ok(json!(Progress {
+            rows: status.rows,
+            broad: status.broad,
+            memory: *memory.lock(),
+            vitals
+        }))
     })
 }
 
@@ -221,6 +225,7 @@ impl Reader {
                 self.removals.lock().clear();
             }
             Order::Removals => return json!(*self.removals.lock()),
+            Order::Vitals => return json!(Vitals::own()),
             Order::CatchUp => {}
         }
         Value::Null

@@ -9,13 +9,13 @@ use amalgam::provider::{RedisDistributedCache, RedisDistributedLocker};
 use amalgam::{ClearMode, EntryOptions};
 use anyhow::Context;
 
-use super::{Cache, DEADLINE, Row, TTL};
+use super::{Cache, DEADLINE, Peer, Row, TTL, Value};
 use crate::wire::{Change, Key, Outcome, tag};
 use crate::worker::Loader;
 
-pub struct Amalgam(amalgam::Cache<Option<Row>>);
+pub struct Amalgam<V: Value = Row>(amalgam::Cache<Option<V>>);
 
-impl Amalgam {
+impl<V: Value> Amalgam<V> {
     /// `strict` is its documented choice of fenced fills over availability.
     pub async fn connect(url: &str, strict: bool) -> anyhow::Result<Self> {
         // By default it has no breaker, and each caller of a key waits two seconds in turn for a
@@ -36,10 +36,25 @@ impl Amalgam {
     }
 }
 
+impl<V: Value> Peer<V> for Amalgam<V> {
+    async fn read_through(
+        &self,
+        key: Key,
+        tag: impl FnOnce() -> Option<String> + Send,
+        load: impl Future<Output = Option<V>> + Send + 'static,
+    ) -> anyhow::Result<Option<V>> {
+        let load = move |_| async move { Ok::<_, Infallible>(load.await) };
+        Ok(self.0.get_or_set(key.to_string(), load).tags(tag()).await?)
+    }
+
+    async fn remove(&self, key: Key) -> anyhow::Result<()> {
+        Ok(self.0.remove(key.to_string()).await?)
+    }
+}
+
 impl Cache for Amalgam {
     async fn read(&self, key: Key, loader: Loader) -> anyhow::Result<Option<Row>> {
-        let load = move |_| async move { Ok::<_, Infallible>(loader.load(key).await) };
-        Ok(self.0.get_or_set(key.to_string(), load).tags(tag(key)).await?)
+        self.read_through(key, || tag(key), async move { loader.load(key).await }).await
     }
 
     async fn get(&self, key: Key) -> Option<Row> {
@@ -49,7 +64,7 @@ impl Cache for Amalgam {
     async fn write(&self, row: Row, change: Change) -> anyhow::Result<Outcome> {
         let (key, tag) = (row.key.to_string(), tag(row.key));
         match change {
-            Change::Invalidate => self.0.remove(key).await?,
+            Change::Invalidate => self.remove(row.key).await?,
             Change::Set => self.0.set(key, Some(row)).tags(tag).await?,
             Change::InvalidateTag => self.0.remove_by_tag(tag.context("no tag")?).await?,
             Change::Clear => self.0.clear(ClearMode::Remove).await?,

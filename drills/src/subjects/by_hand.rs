@@ -5,16 +5,16 @@ use redis::aio::ConnectionManager;
 use redis::{FromRedisValue, Pipeline, pipe};
 use tokio::time::timeout;
 
-use super::{Cache, DEADLINE, Row, TTL};
+use super::{Cache, DEADLINE, Peer, Row, TTL, Value};
 use crate::wire::{Change, Key, Outcome, tag};
 use crate::worker::Loader;
 
-pub struct ByHand {
-    local: moka::future::Cache<Key, Option<Row>>,
+pub struct ByHand<V = Row> {
+    local: moka::future::Cache<Key, Option<V>>,
     remote: ConnectionManager,
 }
 
-impl ByHand {
+impl<V: Value> ByHand<V> {
     pub async fn connect(url: &str) -> anyhow::Result<Self> {
         let local = moka::future::Cache::builder().max_capacity(10_000).time_to_live(TTL).build();
         Ok(Self { local, remote: redis::Client::open(url)?.get_connection_manager().await? })
@@ -24,18 +24,37 @@ impl ByHand {
         Ok(timeout(DEADLINE, commands.query_async(&mut self.remote.clone())).await??)
     }
 
-    async fn fetch(&self, key: Key) -> Option<Option<Row>> {
+    async fn fetch(&self, key: Key) -> Option<Option<V>> {
         let (bytes,): (Option<Vec<u8>>,) = self.ask(pipe().get(key)).await.ok()?;
         rmp_serde::from_slice(&bytes?).ok()
     }
 
-    async fn store(&self, key: Key, row: Option<&Row>) -> anyhow::Result<()> {
+    async fn store(&self, key: Key, tag: Option<String>, row: Option<&V>) -> anyhow::Result<()> {
         let mut commands = pipe();
         commands.set_ex(key, rmp_serde::to_vec(&row)?, TTL.as_secs());
-        if let Some(tag) = tag(key) {
+        if let Some(tag) = tag {
             commands.sadd(tag, key);
         }
         self.ask(&commands).await
+    }
+}
+
+impl<V: Value> Peer<V> for ByHand<V> {
+    async fn read_through(
+        &self,
+        key: Key,
+        tag: impl FnOnce() -> Option<String> + Send,
+        load: impl Future<Output = Option<V>> + Send + 'static,
+    ) -> anyhow::Result<Option<V>> {
+        let miss = async {
+            if let Some(row) = self.fetch(key).await {
+                return row;
+            }
+            let row = load.await;
+            _ = self.store(key, tag(), row.as_ref()).await;
+            row
+        };
+        Ok(self.local.get_with(key, miss).await)
     }
 
     async fn remove(&self, key: Key) -> anyhow::Result<()> {
@@ -47,15 +66,7 @@ impl ByHand {
 
 impl Cache for ByHand {
     async fn read(&self, key: Key, loader: Loader) -> anyhow::Result<Option<Row>> {
-        let miss = async {
-            if let Some(row) = self.fetch(key).await {
-                return row;
-            }
-            let row = loader.load(key).await;
-            _ = self.store(key, row.as_ref()).await;
-            row
-        };
-        Ok(self.local.get_with(key, miss).await)
+        self.read_through(key, || tag(key), async move { loader.load(key).await }).await
     }
 
     async fn get(&self, key: Key) -> Option<Row> {
@@ -70,7 +81,7 @@ impl Cache for ByHand {
             Change::Invalidate => self.remove(row.key).await?,
             Change::Set => {
                 self.local.insert(row.key, Some(row.clone())).await;
-                self.store(row.key, Some(&row)).await?;
+                self.store(row.key, tag(row.key), Some(&row)).await?;
             }
             Change::InvalidateTag => {
                 let tag = tag(row.key).context("no tag")?;

@@ -7,6 +7,7 @@ mod seawall;
 use std::time::Duration;
 
 use anyhow::Result;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 pub use self::amalgam::Amalgam;
@@ -23,7 +24,7 @@ pub const DEADLINE: Duration = ms(100);
 pub const COHERENCE_BOUND: Duration = Duration::from_secs(1);
 pub const BULKHEAD: usize = 64;
 
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize, clap::ValueEnum)]
 pub enum Subject {
     Seawall,
     ByHand,
@@ -54,6 +55,23 @@ impl Row {
     pub fn new(key: Key, version: Version) -> Self {
         Self { key, version, text: format!("Row {key} in its version {version}. ").repeat(8) }
     }
+}
+
+/// What a peer's values must be.
+pub trait Value: Clone + Serialize + DeserializeOwned + Send + Sync + 'static {}
+
+impl<V: Clone + Serialize + DeserializeOwned + Send + Sync + 'static> Value for V {}
+
+/// Another cache, with values of any type.
+pub trait Peer<V>: Send + Sync + 'static {
+    fn read_through(
+        &self,
+        key: Key,
+        tag: impl FnOnce() -> Option<String> + Send,
+        load: impl Future<Output = Option<V>> + Send + 'static,
+    ) -> impl Future<Output = Result<Option<V>>> + Send;
+
+    fn remove(&self, key: Key) -> impl Future<Output = Result<()>> + Send;
 }
 
 pub trait Cache: Send + Sync + 'static {

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use sqlx::{Encode, FromRow, MySql, Pool, Postgres, Type};
 use tokio::net::TcpListener;
 
-use crate::reply::{NOT_FOUND, Reply, internal};
+use newsroom::reply::{NOT_FOUND, Reply, internal};
 
 const CREATE: &str =
     "CREATE TABLE IF NOT EXISTS newsroom (id INT PRIMARY KEY, title VARCHAR(200) NOT NULL)";

@@ -1,12 +1,9 @@
-//! A news service behind Seawall. `service.rs` is the service, `site.rs` runs it as one process or
+//! Runs the news service. `site.rs` does so as one process or
 //! several, and `demo/` drives and measures it. `tour/` measures the steps of docs/tour.md, and
 //! `live.rs` lets a database's own log keep the pages right.
 
-mod database;
 mod demo;
 mod live;
-mod reply;
-mod service;
 mod site;
 mod tour;
 

@@ -14,9 +14,9 @@ use tokio::net::TcpListener;
 use tokio::process::{Child, Command};
 use tokio::task::JoinHandle;
 
-use crate::database::Database;
 use crate::demo::rivals;
-use crate::service::{self, News};
+use newsroom::database::Database;
+use newsroom::service::{self, News};
 
 /// Without a `remote`, the service runs in this process.
 pub struct Deployment {
@@ -58,7 +58,7 @@ impl Deployment {
     /// The project's file, with this run's TTL and server. The URL may hold a password, so it goes by
     /// the environment. The namespace is new, so that no run sees another's entries.
     fn config(&self, ttl: Duration) -> String {
-        let (base, millis) = (include_str!("../seawall.toml"), ttl.as_millis());
+        let (base, millis) = (newsroom::SETTINGS, ttl.as_millis());
         let remote = format!(
             "[remote]\nurl = '${{NEWSROOM_REMOTE}}'\nnamespace = 'newsroom-{:08x}'",
             fastrand::u32(..)

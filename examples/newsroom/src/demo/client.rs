@@ -8,7 +8,7 @@ use anyhow::Result;
 use reqwest::StatusCode;
 use serde::de::DeserializeOwned;
 
-use crate::database::Article;
+use newsroom::database::Article;
 
 pub struct Client {
     http: reqwest::Client,

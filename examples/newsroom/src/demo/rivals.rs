@@ -9,8 +9,8 @@ use axum::extract::{Path, State};
 use axum::routing::{delete, get};
 use axum::{Json, Router};
 
-use crate::database::{Article, Database};
-use crate::reply::{NOT_FOUND, Reply};
+use newsroom::database::{Article, Database};
+use newsroom::reply::{NOT_FOUND, Reply};
 
 #[derive(Clone)]
 struct Rival {

@@ -7,7 +7,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::time::{Instant, sleep_until};
 
 use super::client::Client;
-use crate::database::Article;
+use newsroom::database::Article;
 
 /// Requests in progress at once.
 const READERS: usize = 32;

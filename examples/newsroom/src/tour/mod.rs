@@ -11,7 +11,7 @@ use seawall::Seawall;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use self::steps::{Desk, Step};
-use crate::database::Database;
+use newsroom::database::Database;
 
 const STEPS: [(Step, &str); 8] = [
     (Step::NoCache, "0 no cache"),

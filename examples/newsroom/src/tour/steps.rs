@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use seawall::{Batched, Cache, Loaded, LoadingCache, Seawall, cached, invalidates};
 
-use crate::database::{Article, Database};
-use crate::reply::{NOT_FOUND, Reply};
-use crate::service::{News, Page};
+use newsroom::database::{Article, Database};
+use newsroom::reply::{NOT_FOUND, Reply};
+use newsroom::service::{News, Page};
 
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 pub enum Step {
