@@ -22,7 +22,7 @@ pub enum Brand {
     MariaDb,
     /// The `mysqld` and `mysql` in the folder that `SEAWALL_MYSQL_BIN` names.
     MySql,
-    /// The newest in `/usr/lib/postgresql`, or else the one on the path.
+    /// The one in `SEAWALL_POSTGRES_BIN`, or the newest in `/usr/lib/postgresql`, or else the one on the path.
     Postgres,
 }
 
@@ -55,6 +55,9 @@ impl Brand {
             Self::MariaDb => Some(PathBuf::from("/usr/sbin")),
             Self::MySql => {
                 Some(env::var_os("SEAWALL_MYSQL_BIN").expect("set SEAWALL_MYSQL_BIN").into())
+            }
+            Self::Postgres if let Some(folder) = env::var_os("SEAWALL_POSTGRES_BIN") => {
+                Some(folder.into())
             }
             Self::Postgres => {
                 let versions =

@@ -5,7 +5,7 @@
 //! Every server dereferences to its [`Process`], which can be frozen, killed and restarted.
 //!
 //! `SEAWALL_REDIS_SERVER` names the program to run as Redis, such as `valkey-server`, and
-//! `SEAWALL_MYSQL_BIN` the folder with MySQL's programs.
+//! `SEAWALL_MYSQL_BIN` and `SEAWALL_POSTGRES_BIN` the folders with those databases' programs.
 //!
 //! ```no_run
 //! let redis = seawall_testbed::Redis::builder().args(["--appendonly", "yes"]).start();

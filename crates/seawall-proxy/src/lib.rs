@@ -24,6 +24,7 @@ mod pool;
 mod proxy;
 mod station;
 mod stats;
+#[doc(hidden)]
 pub mod wire;
 mod worker;
 

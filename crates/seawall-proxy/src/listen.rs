@@ -25,6 +25,7 @@ pub enum Listener {
 /// A client's socket, on its way to a worker.
 pub struct Accepted {
     pub socket: Socket,
+    #[cfg_attr(not(unix), allow(dead_code))]
     is_tcp: bool,
 }
 
@@ -78,7 +79,8 @@ impl Listener {
             Address::Tcp(address) => {
                 let socket =
                     if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-                socket.set_reuseaddr(true)?;
+                // On Windows this would let it share a port that is in use.
+                socket.set_reuseaddr(cfg!(unix))?;
                 socket.bind(*address)?;
                 socket.listen(front.backlog).map(Self::Tcp)
             }

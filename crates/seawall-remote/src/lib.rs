@@ -25,6 +25,7 @@ mod router;
 mod signal;
 pub mod slabs;
 mod store;
+mod task;
 pub mod testing;
 #[cfg_attr(not(any(feature = "memcached", feature = "redis")), allow(unused))]
 mod url;

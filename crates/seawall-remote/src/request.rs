@@ -39,7 +39,7 @@ pub struct Put {
     /// Any bytes.
     pub value: Bytes,
     /// When the value may go; `None` is never. A server may be up to a second off either way, and
-    /// may keep a value for good if this is over 30 days.
+    /// may keep a value for good if it would outlast 2037.
     pub ttl: Option<Duration>,
     /// What the key must hold.
     pub only_if: Condition,

@@ -47,7 +47,8 @@ impl Stage {
             [[follow.table]]
             name = "articles"
             invalidate = [{{ cache = "articles", key = ["id"] }}]
-            tags = ["author:{{author_id}}"]"#,
+            tags = ["author:{{author_id}}"]
+narrow = true"#,
             redis.url(),
             database.url()
         );

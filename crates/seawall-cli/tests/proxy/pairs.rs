@@ -250,3 +250,49 @@ fn what_only_one_side_can_run_is_on_both_when_it_is_answered() {
     client.send("RPUSH to d\r\nLLEN to\r\nSET k v\r\nFLUSHDB\r\nGET k\r\n");
     assert_eq!([(); 5].map(|()| client.reply()).concat(), ":3\r\n:3\r\n+OK\r\n+OK\r\n$-1\r\n");
 }
+
+#[test]
+#[ignore = "needs real servers; scripts/test runs it"]
+fn a_client_wins_the_right_to_fill_a_stale_item() {
+    let servers = Kind::Memcached.servers(2);
+    let proxy = proxy(&paired(MIRROR, &servers[..1], &servers[1..]), &[]);
+    let mut client = Kind::Memcached.client(&proxy);
+    client.set("k", "old");
+    client.ask("md k I");
+    sleep(200 * MS);
+    assert_eq!(client.ask("mg k v"), "VA 3 X W\r\nold\r\n");
+}
+
+#[test]
+#[ignore = "needs real servers; scripts/test runs it"]
+fn a_copy_that_is_refused_loses_no_key_and_gives_no_wrong_result() {
+    let refusing =
+        || Server::from(Redis::builder().args(["--rename-command", "RESTORE", ""]).start());
+    let servers = [refusing(), refusing()];
+    let proxy = proxy(&paired(MIRROR, &servers[..1], &servers[1..]), &[]);
+    Kind::Redis.client(&servers[0]).ask("SADD a 1");
+    Kind::Redis.client(&servers[1]).ask("SADD b 2");
+
+    let mut client = Kind::Redis.client(&proxy);
+    assert!(client.ask("SUNIONSTORE c a b").contains("refused a copy"));
+    assert_eq!(
+        ["SCARD a", "SCARD b", "TTL b"].map(|words| client.ask(words)),
+        [":1\r\n", ":1\r\n", ":-1\r\n"]
+    );
+}
+
+#[test]
+#[ignore = "needs real servers; scripts/test runs it"]
+fn a_side_that_is_busy_with_a_script_is_passed_by() {
+    let servers = [
+        Redis::builder().args(["--busy-reply-threshold", "10"]).start().into(),
+        Kind::Redis.server(),
+    ];
+    let proxy = proxy(&paired("mirror = ['a', 'b']", &servers[..1], &servers[1..]), &[]);
+    let (mut client, mut direct) = (Kind::Redis.client(&proxy), Kind::Redis.client(&servers[0]));
+    client.set("k", "v");
+    direct.send(command(&[b"EVAL", b"while true do end", b"0"]));
+    wait_until("it is busy", || Kind::Redis.client(&servers[0]).ask("PING").starts_with("-BUSY"));
+    assert_eq!(client.get("k").unwrap(), "v");
+    client.set("k", "w");
+}

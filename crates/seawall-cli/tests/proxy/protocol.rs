@@ -168,3 +168,19 @@ async fn the_library_works_through_it() {
         assert_eq!(rows.entries(&keys).get().await.unwrap().iter().flatten().count(), 49);
     }
 }
+
+#[test]
+#[ignore = "needs real servers; scripts/test runs it"]
+fn sort_reads_only_keys_of_its_own_server_and_subcommands_find_theirs() {
+    let servers = Kind::Redis.servers(3);
+    let proxy = proxy(&Kind::Redis.yaml(&servers, "hash_tag: \"{}\""), &[]);
+    let mut client = Kind::Redis.client(&proxy);
+    client.ask("RPUSH {l}ids 1");
+    client.set("{l}name:1", "Ann");
+    assert!(client.ask("SORT {l}ids GET {l}name:*").contains("Ann"));
+    assert!(client.ask("SORT_RO {l}ids BY name:*").contains("hash tag"));
+    for stream in keys(10) {
+        assert_eq!(client.ask(&format!("XGROUP CREATE {stream} readers $ MKSTREAM")), "+OK\r\n");
+        assert_eq!(client.ask(&format!("TYPE {stream}")), "+stream\r\n");
+    }
+}

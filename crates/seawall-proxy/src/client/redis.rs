@@ -9,7 +9,7 @@ use super::{Desk, Session, Step};
 use crate::limits;
 use crate::pool::Homes;
 use crate::station::{Call, Caller};
-use crate::wire::commands::{Command, Keys, Own, is};
+use crate::wire::commands::{self, Command, Keys, Own, is};
 use crate::wire::resp::{self, Request, Requests};
 use crate::wire::{Effect, Message, Parsed};
 
@@ -109,6 +109,11 @@ impl State {
             return Err("a key is over 64 KiB".into());
         } else if spec == Keys::Script && keys.is_empty() {
             return Err("a script needs a key, which picks its server".into());
+        } else if matches!(command, Command::Keyed(..))
+            && commands::sort_patterns(request)
+                .any(|pattern| !desk.station.pool.holds_all(pattern, keys[0]))
+        {
+            return Err("the keys of a BY or GET pattern may be on other servers; give it the key's hash tag".into());
         } else if let Some(transaction) = &mut self.transaction {
             return transaction.queue(request, effect, &keys, desk).map(|()| None);
         } else if effect != Effect::Read && desk.holds_writes() {

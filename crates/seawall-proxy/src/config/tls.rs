@@ -19,7 +19,11 @@ pub fn acceptor(cert: &Path, key: &Path, client_ca: Option<&Path>) -> Result<Tls
         None => WebPkiClientVerifier::no_client_auth(),
         Some(file) => {
             let mut roots = RootCertStore::empty();
-            roots.add_parsable_certificates(certificates(file)?);
+            for certificate in certificates(file)? {
+                roots
+                    .add(certificate)
+                    .map_err(|fault| format!("`tls_client_ca` cannot be used: {fault}"))?;
+            }
             let verifier =
                 WebPkiClientVerifier::builder_with_provider(roots.into(), provider).build();
             verifier.map_err(|fault| format!("`tls_client_ca` cannot be used: {fault}"))?

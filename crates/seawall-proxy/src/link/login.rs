@@ -27,6 +27,9 @@ pub async fn log_in(
             let reply =
                 ask(&command(&Vec::from_iter(words.into_iter().flatten().map(str::as_bytes))))
                     .await?;
+            if reply.starts_with(b"-ERR max number of clients") {
+                return Err(failed(&"it has reached its maxclients"));
+            }
             // As with twemproxy, clients may be asked for a password that the servers do without.
             let wants_none = memchr::memmem::find(&reply, b"without any password configured")
                 .is_some()

@@ -157,6 +157,16 @@ impl Driver {
         End::Broken(kind, Fault::unavailable(format!("{}: {cause}", self.server().endpoint)))
     }
 
+    /// Where another server can stand in, one that says that it cannot serve has failed.
+    #[cold]
+    fn give_up_on(&self, sink: Sink, reply: &[u8]) -> End {
+        let cause = String::from_utf8_lossy(&reply[1..]);
+        let fault = Fault::unavailable(format!("{}: {}", self.server().endpoint, cause.trim_end()));
+        self.pool.note_failure(self.server, &fault);
+        sink.fill(Err(fault.clone()));
+        End::Broken(ServerStat::Errors, fault)
+    }
+
     fn poll_fill(&self, cx: &mut Context<'_>, reader: &mut Reader) -> Poll<std::io::Result<usize>> {
         self.queue
             .borrow_mut()
@@ -179,7 +189,6 @@ impl Driver {
                 return Poll::Ready(Err(self.broken(ServerStat::Eof, &"it closed the connection")));
             }
             self.counts().add(ServerStat::ResponseBytes, read as i64);
-            self.server().node.note_reply();
             self.queue.borrow_mut().moved = Some(now);
             loop {
                 // A sink may send something on this very link.
@@ -187,7 +196,15 @@ impl Driver {
                 match next.map_err(|what| {
                     self.broken(ServerStat::Errors, &format_args!("it sent {what}"))
                 })? {
-                    Some((sink, reply)) => sink.fill(Ok(reply)),
+                    Some((sink, reply))
+                        if self.pool.is_watched && self.pool.dialect.is_unfit(&reply) =>
+                    {
+                        return Poll::Ready(Err(self.give_up_on(sink, &reply)));
+                    }
+                    Some((sink, reply)) => {
+                        self.server().node.note_reply();
+                        sink.fill(Ok(reply));
+                    }
                     None => break,
                 }
             }

@@ -264,6 +264,14 @@ impl Pool {
         }
     }
 
+    /// Whether every key that `pattern` gives for its `*` has the homes of `key`.
+    pub fn holds_all(&self, pattern: &[u8], key: &[u8]) -> bool {
+        self.placement.rings().iter().all(|ring| {
+            let part = ring.hashed_part(pattern);
+            ring.members().len() == 1 || part == ring.hashed_part(key) && !part.contains(&b'*')
+        })
+    }
+
     pub fn eject(&self, server: usize) {
         if self.node(server).eject() {
             self.lasting.counts[0].add(PoolStat::Ejects, 1);

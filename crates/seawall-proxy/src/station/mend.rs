@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use foldhash::quality::FixedState;
 use futures_util::future::try_join;
-use seawall_remote::Key;
+use seawall_remote::{Fault, Key};
 use tokio::time::{Instant, sleep};
 
 use super::{ITSELF, Station};
@@ -93,33 +93,48 @@ impl Station {
         turn.come().await;
 
         let [source, target] = self.direction(key).await?;
-        self.copy(key, source, target).await
+        self.copy(key, source, target).await.ok()
     }
 
-    /// For whoever has the key's turn.
+    /// For whoever has the key's turn. It fails only if the target refuses the copy, as a Redis does the
+    /// dumps of a later version.
     pub(super) async fn copy(
         self: &Rc<Self>,
         key: &Key,
         source: usize,
         target: usize,
-    ) -> Option<()> {
-        let stamps = &self.pool.shared.stamps;
+    ) -> Result<(), Fault> {
+        let (stamps, dialect) = (&self.pool.shared.stamps, self.pool.dialect);
         let (asked, flushes) = (Instant::now(), stamps.flushes());
-        let original = self.export(source, key).await?;
-        let import = self.pool.dialect.import(key, &original, asked.elapsed());
-        if self.ask(ITSELF, target, &import.filter(|_| stamps.flushes() == flushes)?).await.is_err()
-        {
-            self.soil(target, key, true);
-            return None;
+        let Some(original) = self.export(source, key).await else { return Ok(()) };
+        let import = dialect.import(key, &original, asked.elapsed());
+        let Some(import) = import.filter(|_| stamps.flushes() == flushes) else { return Ok(()) };
+        match self.ask(ITSELF, target, &import).await {
+            Err(_) => self.soil(target, key, true),
+            Ok(reply) if dialect.is_error(&reply) && !reply.starts_with(b"-BUSYKEY") => {
+                return Err(self.refusal(target, &reply));
+            }
+            Ok(_) if self.pool.shared.turns.watch(key) => {
+                let (station, key) = (self.clone(), key.clone());
+                let copied = Copied { source, target, likeness: likeness(&original) };
+                tokio::task::spawn_local(async move {
+                    sleep(SKEW).await;
+                    Box::pin(station.check(&key, copied)).await;
+                });
+            }
+            Ok(_) => {}
         }
-        let (station, key) =
-            (self.clone(), self.pool.shared.turns.watch(key).then(|| key.clone())?);
-        let copied = Copied { source, target, likeness: likeness(&original) };
-        tokio::task::spawn_local(async move {
-            sleep(SKEW).await;
-            Box::pin(station.check(&key, copied)).await;
-        });
-        Some(())
+        Ok(())
+    }
+
+    fn refusal(&self, target: usize, reply: &[u8]) -> Fault {
+        let (server, cause) = (&self.pool.servers[target].endpoint, String::from_utf8_lossy(reply));
+        let fault =
+            Fault::refused(format!("{server} refused a copy of a key: {}", cause.trim_end()));
+        if !self.has_been_refused.replace(true) {
+            tracing::warn!(pool = self.pool.settings.name, %fault, "some keys stay on one side");
+        }
+        fault
     }
 
     /// Drops a copy that is as it was made, if its source has changed.

@@ -37,6 +37,7 @@ pub struct Station {
     /// The keys that are being mended, and the permits to read one whole.
     mending: RefCell<HashSet<Key>>,
     copiers: Semaphore,
+    has_been_refused: Cell<bool>,
 }
 
 /// All of a caller's requests to one server take one link, and so stay in order.
@@ -75,7 +76,7 @@ impl Station {
     pub fn new(pool: Arc<Pool>, worker: usize, generation: u64) -> Rc<Self> {
         let lanes = 2 * pool.settings.server_connections + 1;
         let links = (0..pool.servers.len() * lanes).map(|_| OnceCell::new()).collect();
-        let (sightings, keys_seen, mending) = Default::default();
+        let (sightings, keys_seen, mending, has_been_refused) = Default::default();
         let copiers = Semaphore::new(mend::COPIERS);
         let station = Rc::new(Self {
             pool,
@@ -87,6 +88,7 @@ impl Station {
             keys_seen,
             mending,
             copiers,
+            has_been_refused,
         });
         let Pool { servers, settings, is_watched, .. } = &*station.pool;
         for server in 0..servers.len() {

@@ -73,6 +73,8 @@ impl Station {
             .filter(|reply| self.is_good(answer) && !self.pool.dialect.is_miss(reply))
         {
             None => Weight::Nothing,
+            // What `TTL` and its like give for a missing key.
+            Some(reply) if **reply == *b":-2\r\n" => Weight::Nothing,
             Some(reply) if !is_value && self.pool.dialect.is_blank(reply) => Weight::Blank,
             Some(_) => Weight::Found,
         }

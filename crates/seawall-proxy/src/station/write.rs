@@ -121,7 +121,8 @@ impl Station {
         let ([chosen, other], [here, there]) = (homes, &held);
         let places = keys.iter().zip(here.iter().flatten().zip(there.iter().flatten()));
         let lacking = places.filter(|(_, (here, there))| here < there);
-        join_all(lacking.map(|(key, _)| self.copy(key, other, chosen))).await;
+        let copies = join_all(lacking.map(|(key, _)| self.copy(key, other, chosen))).await;
+        copies.into_iter().collect::<Result<(), _>>()?;
 
         // The other keeps its copies until the write is known to have run.
         let answer = self.exchange(call.caller, chosen, call.message).await;

@@ -48,10 +48,14 @@ pub enum Own {
 pub enum Keys {
     First,
     FirstTwo,
+    /// After a subcommand.
+    Second,
     /// Every so many words, from this one on.
     From(usize, usize),
     /// The word at this place is their number. Those before it are keys too.
     Counted(usize),
+    /// After their number, each with a value.
+    Pairs,
     /// The first, and the one after a `STORE` that comes at this place or later.
     Stored(usize),
     /// Counted after the script, which runs where the first is.
@@ -62,7 +66,7 @@ const KEYED: &[(Effect, Keys, &str)] = &[
     (
         Read,
         Keys::First,
-        "BITCOUNT BITFIELD_RO BITPOS DUMP EXPIRETIME GEODIST GEOHASH GEOPOS GEORADIUS_RO \
+        "BITCOUNT BITFIELD_RO BITPOS DIGEST DUMP EXPIRETIME GEODIST GEOHASH GEOPOS GEORADIUS_RO \
          GEORADIUSBYMEMBER_RO GEOSEARCH GETBIT GETRANGE HEXISTS HEXPIRETIME HGET HGETALL HKEYS HLEN \
          HMGET HPEXPIRETIME HPTTL HRANDFIELD HSCAN HSTRLEN HTTL HVALS LINDEX LLEN LPOS LRANGE \
          PEXPIRETIME PTTL SCARD SISMEMBER SMEMBERS SMISMEMBER SORT_RO SRANDMEMBER SSCAN STRLEN SUBSTR \
@@ -70,6 +74,7 @@ const KEYED: &[(Effect, Keys, &str)] = &[
          ZRANGEBYLEX ZRANGEBYSCORE ZRANK ZREVRANGE ZREVRANGEBYLEX ZREVRANGEBYSCORE ZREVRANK ZSCAN ZSCORE",
     ),
     (Read, Keys::FirstTwo, "LCS"),
+    (Read, Keys::Second, "OBJECT XINFO"),
     (Read, Keys::From(1, 1), "PFCOUNT SDIFF SINTER SUNION"),
     (Read, Keys::Counted(1), "SINTERCARD ZDIFF ZINTER ZINTERCARD ZUNION"),
     (Read, Keys::Script, "EVAL_RO EVALSHA_RO FCALL_RO"),
@@ -79,7 +84,7 @@ const KEYED: &[(Effect, Keys, &str)] = &[
         Keys::First,
         "APPEND BITFIELD DECR DECRBY DELEX DELIFEQ EXPIRE EXPIREAT GEOADD GETDEL GETEX GETSET HDEL \
          HEXPIRE HEXPIREAT HGETDEL HGETEX HINCRBY HINCRBYFLOAT HMSET HPERSIST HPEXPIRE HPEXPIREAT HSET \
-         HSETEX HSETNX INCR INCRBY INCRBYFLOAT LINSERT LPOP LPUSH LPUSHX LREM LSET LTRIM MOVE PERSIST \
+         HSETEX HSETNX INCR INCRBY INCRBYFLOAT INCREX LINSERT LPOP LPUSH LPUSHX LREM LSET LTRIM MOVE PERSIST \
          PEXPIRE PEXPIREAT PFADD RESTORE RPOP RPUSH RPUSHX SADD SETBIT SETNX SETRANGE SREM XACK \
          XDEL XTRIM ZADD ZINCRBY ZPOPMAX ZPOPMIN ZREM ZREMRANGEBYLEX ZREMRANGEBYRANK \
          ZREMRANGEBYSCORE",
@@ -89,7 +94,9 @@ const KEYED: &[(Effect, Keys, &str)] = &[
         Keys::FirstTwo,
         "COPY GEOSEARCHSTORE LMOVE RENAME RENAMENX RPOPLPUSH SMOVE ZRANGESTORE",
     ),
-    (Opaque, Keys::First, "SPOP XADD"),
+    (Opaque, Keys::First, "SPOP XACKDEL XADD XAUTOCLAIM XCFGSET XCLAIM XDELEX XNACK XSETID"),
+    (Opaque, Keys::Second, "XGROUP"),
+    (Opaque, Keys::Pairs, "MSETEX"),
     (Opaque, Keys::From(1, 1), "PFMERGE SDIFFSTORE SINTERSTORE SUNIONSTORE"),
     (Opaque, Keys::From(1, 2), "MSETNX"),
     (Opaque, Keys::From(2, 1), "BITOP"),
@@ -171,6 +178,15 @@ impl Command {
     }
 }
 
+/// The patterns by which `SORT` reads other keys.
+pub fn sort_patterns<'r>(request: &Request<'r>) -> impl Iterator<Item = &'r [u8]> {
+    let is_sort = request.word(0).is_some_and(|name| is(name, "SORT") || is(name, "SORT_RO"));
+    let pairs = request.words().skip(2).zip(request.words().skip(3)).take_while(move |_| is_sort);
+    let patterns =
+        pairs.filter(|(word, _)| is(word, "BY") || is(word, "GET")).map(|(_, pattern)| pattern);
+    patterns.filter(|pattern| pattern.contains(&b'*'))
+}
+
 fn is_store(word: &[u8]) -> bool {
     is(word, "STORE") || is(word, "STOREDIST")
 }
@@ -180,13 +196,13 @@ impl Keys {
     #[inline]
     pub fn of<'r>(self, request: &Request<'r>) -> SmallVec<[&'r [u8]; 2]> {
         let from = |first| request.words().skip(first);
-        let counted = |at: usize| {
-            let count = request.word(at).and_then(number).and_then(|count| count.try_into().ok());
-            from(at + 1).take(count.unwrap_or(0))
-        };
+        let count = |at| request.word(at).and_then(number).and_then(|count| count.try_into().ok());
+        let counted = |at: usize| from(at + 1).take(count(at).unwrap_or(0));
         match self {
             Self::First => request.word(1).into_iter().collect(),
             Self::FirstTwo => from(1).take(2).collect(),
+            Self::Second => request.word(2).into_iter().collect(),
+            Self::Pairs => from(2).step_by(2).take(count(1).unwrap_or(0)).collect(),
             Self::From(first, step) => from(first).step_by(step).collect(),
             Self::Counted(at) => from(1).take(at - 1).chain(counted(at)).collect(),
             Self::Stored(at) => {

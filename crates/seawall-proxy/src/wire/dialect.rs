@@ -1,6 +1,6 @@
 //! The proxy's own commands to a server, and what it needs to know of a reply, in either protocol.
 
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use bytes::Bytes;
 use seawall_remote::Protocol::{self, Memcached, Redis};
@@ -10,8 +10,6 @@ use super::memcached::{meta_key, words};
 use super::resp::{self, command};
 use crate::limits;
 
-/// memcached reads a larger expiry as a Unix time.
-const LONGEST_TTL: u64 = 30 * 24 * 60 * 60;
 /// Taken off a copy's life, for the time that it is on its way.
 const TRANSIT: Duration = Duration::from_millis(50);
 
@@ -49,6 +47,15 @@ impl Dialect {
             Redis => matches!(reply, [b'-' | b'!', ..]),
             Memcached => matches!(reply, [b'C', ..] | [b'S', b'E', ..] | [b'E', b'R', ..]),
         }
+    }
+
+    /// Whether it says that the server can serve nothing just now, whatever it is asked.
+    #[inline]
+    pub fn is_unfit(self, reply: &[u8]) -> bool {
+        self.is_error(reply)
+            && [&b"-LOADING "[..], b"-BUSY ", b"-MASTERDOWN "]
+                .iter()
+                .any(|code| reply.starts_with(code))
     }
 
     /// Whether the read of a value found none.
@@ -109,7 +116,8 @@ impl Dialect {
     pub fn exists(self, key: &[u8]) -> Vec<u8> {
         match (self.0, meta_key(key)) {
             (Redis, _) => command(&[b"EXISTS", key]),
-            (Memcached, (key, flag)) => [b"mg ", &*key, flag, b" u\r\n"].concat(),
+            // `mg` would win a stale item's right to be filled.
+            (Memcached, (key, flag)) => [b"me ", &*key, flag, b"\r\n"].concat(),
         }
     }
 
@@ -120,7 +128,12 @@ impl Dialect {
     {
         if self.0 == Memcached {
             let (key, flag) = meta_key(key);
-            return item(ask([b"mg ", &*key, flag, b" v f t u\r\n"].concat()).await?);
+            let reply = ask([b"mg ", &*key, flag, b" v f t c u\r\n"].concat()).await?;
+            // This read has won the right to fill a stale item, and gives that back for a client to win.
+            if let Some(cas) = meta_flag(&reply, b'W').and(meta_flag(&reply, b'c')) {
+                ask([b"md ", &*key, flag, b" I C", cas, b"\r\n"].concat()).await;
+            }
+            return item(reply);
         }
         let string = |reply: Bytes| Some(reply.slice_ref(resp::string(&reply)?));
         let (life, value) = (ask(command(&[b"PTTL", key])), ask(command(&[b"GET", key])));
@@ -147,10 +160,8 @@ impl Dialect {
             (Content::Item { value, flags }, _) => {
                 // A server's clock moves a second at a time.
                 let expiry = match life.map(|life| life.as_secs()) {
-                    None => 0,
                     Some(0) => return None,
-                    Some(seconds @ ..=LONGEST_TTL) => seconds,
-                    Some(seconds) => SystemTime::UNIX_EPOCH.elapsed().ok()?.as_secs() + seconds - 1,
+                    seconds => frame::expiry(seconds),
                 };
                 let ((key, flag), size) = (meta_key(key), value.len());
                 let rest = format!(" {size} F{flags} T{expiry} ME");
@@ -166,9 +177,15 @@ impl Dialect {
     }
 }
 
+/// What follows this letter among the flags of a `VA` line.
+fn meta_flag(reply: &[u8], letter: u8) -> Option<&[u8]> {
+    let line = reply.strip_prefix(b"VA ")?.split(|byte| *byte == b'\r').next()?;
+    words(line).skip(1).find_map(|word| word.strip_prefix(&[letter]))
+}
+
 fn item(reply: Bytes) -> Option<Exported> {
     let Ok(Framed::Whole(frame)) = frame::next(&reply, limits::VALUE) else { return None };
-    let flag = |letter| words(frame.line).skip(2).find_map(|word| word.strip_prefix(&[letter]));
+    let flag = |letter| meta_flag(&reply, letter);
     // One that is stale, or that some client has won the right to fill.
     if [b'W', b'X', b'Z'].into_iter().any(|letter| flag(letter).is_some()) {
         return None;

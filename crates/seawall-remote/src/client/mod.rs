@@ -17,7 +17,6 @@ use std::time::Duration;
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
 use seawall_monitor::{Metric, Report, RingShare};
-use tokio::task::JoinHandle;
 use tokio::time::{Instant, timeout};
 
 use self::batch::Slot;
@@ -28,6 +27,7 @@ use self::survey::Map;
 use crate::fault::Fault;
 use crate::request::Request;
 use crate::store::{Connection, Store, shares_of};
+use crate::task::Task;
 
 /// How long a node has to answer, unless a user says otherwise.
 pub const DEADLINE: Duration = Duration::from_millis(100);
@@ -239,21 +239,6 @@ fn back_off(failures: u32) -> Duration {
     const SHORTEST: Duration = Duration::from_millis(20);
     const LONGEST: Duration = Duration::from_millis(500);
     (SHORTEST * (1 << failures.min(8))).min(LONGEST).mul_f32(1.0 - fastrand::f32() / 2.0)
-}
-
-/// A task that ends when this is dropped.
-pub(crate) struct Task(JoinHandle<()>);
-
-impl Task {
-    pub fn spawn(work: impl Future<Output = ()> + Send + 'static) -> Self {
-        Self(tokio::spawn(work))
-    }
-}
-
-impl Drop for Task {
-    fn drop(&mut self) {
-        self.0.abort();
-    }
 }
 
 impl fmt::Debug for Client {

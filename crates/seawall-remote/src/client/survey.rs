@@ -8,9 +8,10 @@ use tokio::time::{Instant, sleep};
 
 use super::dispatch::Dispatcher;
 use super::node::Node;
-use super::{Shared, Task, hearing, link};
+use super::{Shared, hearing, link};
 use crate::fault::Fault;
 use crate::store::{Layout, Placement};
+use crate::task::Task;
 
 pub(super) struct Map {
     pub nodes: Vec<Arc<Node>>,

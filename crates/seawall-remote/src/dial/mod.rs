@@ -10,7 +10,6 @@ mod tls;
 use std::{fmt, io};
 
 use tokio::net::TcpStream;
-use tokio::task::JoinHandle;
 
 pub(crate) use self::stream::Meter;
 pub use self::stream::Stream;
@@ -78,20 +77,5 @@ impl Dialer {
             #[cfg(not(unix))]
             Address::Unix(_) => Err(io::Error::other("this system has no Unix sockets")),
         }
-    }
-}
-
-/// The task that owns a stream. Dropping this ends it, even if the server is frozen.
-pub(crate) struct Driver(JoinHandle<()>);
-
-impl Driver {
-    pub fn spawn(task: impl Future<Output = ()> + Send + 'static) -> Self {
-        Self(tokio::spawn(task))
-    }
-}
-
-impl Drop for Driver {
-    fn drop(&mut self) {
-        self.0.abort();
     }
 }

@@ -17,8 +17,9 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::batch::Outage;
 use super::wire::{Answer, Answers, Exchange, Progress};
-use crate::dial::{Address, Driver, Meter, Stream};
+use crate::dial::{Address, Meter, Stream};
 use crate::fault::Fault;
+use crate::task::Task;
 
 /// Calls that wait for the task. Further callers wait to join them.
 const QUEUE: usize = 128;
@@ -36,7 +37,7 @@ pub(super) struct Pipeline {
     meter: Arc<Meter>,
     /// Why the task ended.
     fault: Arc<OnceLock<Fault>>,
-    _driver: Driver,
+    _driver: Task,
 }
 
 struct Call {
@@ -58,7 +59,7 @@ impl Pipeline {
             outage,
         };
         let (node, ended) = (address.clone(), Arc::clone(&fault));
-        let driver = Driver::spawn(async move {
+        let driver = Task::spawn(async move {
             let Err(error) = poll_fn(|cx| task.poll(cx)).await;
             ended.get_or_init(|| task.stream.meter().lost(&node, error));
         });

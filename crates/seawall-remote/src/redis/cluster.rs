@@ -13,6 +13,7 @@ use super::scout::{Question, Scout};
 use super::settings::Settings;
 use crate::dial::Address;
 use crate::fault::Fault;
+use crate::route::hash_tag;
 use crate::store::Layout;
 
 const SLOTS: usize = 16384;
@@ -53,6 +54,13 @@ impl Cluster {
         let layout = layout(&members);
         *self.members.lock() = members;
         Ok(layout)
+    }
+
+    /// The IP address of a node that has announced this hostname.
+    pub fn alias(&self, address: &Address) -> Option<Address> {
+        let members = self.members.lock();
+        Some(members.iter().find(|member| member.address == *address)?.alias.clone())
+            .filter(|alias| alias != address)
     }
 
     /// The layout's name for where `from` sent a request with `MOVED` or `ASK`.
@@ -148,13 +156,8 @@ fn layout(members: &[Member]) -> Layout {
 }
 
 fn slot(key: &[u8]) -> usize {
-    usize::from(crc16::State::<crc16::XMODEM>::calculate(hash_tag(key).unwrap_or(key))) % SLOTS
-}
-
-fn hash_tag(key: &[u8]) -> Option<&[u8]> {
-    let rest = &key[key.iter().position(|&byte| byte == b'{')? + 1..];
-    let tag = &rest[..rest.iter().position(|&byte| byte == b'}')?];
-    (!tag.is_empty()).then_some(tag)
+    usize::from(crc16::State::<crc16::XMODEM>::calculate(hash_tag(key, *b"{}").unwrap_or(key)))
+        % SLOTS
 }
 
 #[cfg(test)]
@@ -197,7 +200,7 @@ g :0@0 master,noaddr - 0 0 0 disconnected
     #[test]
     fn only_the_first_hash_tag_counts_and_only_if_not_empty() {
         assert_eq!(slot(b"a{foo}{bar}"), slot(b"foo"));
-        assert_eq!(hash_tag(b"a{}{bar}"), None);
-        assert_eq!(hash_tag(b"}a{b"), None);
+        assert_eq!(hash_tag(b"a{}{bar}", *b"{}"), None);
+        assert_eq!(hash_tag(b"}a{b", *b"{}"), None);
     }
 }

@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 use redis::{Cmd, Value};
 use tokio::time::Instant;
 
+use super::errors;
 use super::link::Link;
 use crate::fault::Fault;
 
@@ -19,6 +20,12 @@ pub(super) type Mark = [u8; 8];
 const WARM: Mark = *b"seawall:";
 /// A connection outlives a failover and back, so what was learnt on it does not hold for good.
 const TRUSTED_FOR: Duration = Duration::from_secs(1);
+
+const REPLICA: &str = "is a replica";
+
+pub(super) fn is_replica(fault: &Fault) -> bool {
+    fault.to_string().ends_with(REPLICA)
+}
 
 /// What a node said of itself.
 pub(super) struct Report {
@@ -34,6 +41,10 @@ impl Report {
 
     /// Fails on a node that is not a primary.
     pub fn read(link: &Link, answer: Value) -> Result<Self, Fault> {
+        // Before 7, `INFO` takes one section.
+        if matches!(&answer, Value::ServerError(error) if error.details() == Some("syntax error")) {
+            return Err(errors::too_old(&link.address));
+        }
         let info = link.text(answer)?;
         let needed = |name| {
             field(&info, name).ok_or_else(|| {
@@ -45,7 +56,7 @@ impl Report {
             })
         };
         if needed("role")? != "master" {
-            return Err(Fault::unavailable(format!("{} is a replica", link.address)));
+            return Err(Fault::unavailable(format!("{} {REPLICA}", link.address)));
         }
         let run_id = needed("run_id")?.to_owned();
         let digest = sha1_smol::Sha1::from(run_id.clone() + needed("master_replid")?).digest();

@@ -9,16 +9,17 @@ use redis::{
 };
 
 use super::errors;
-use crate::dial::{Address, Dialer, Driver, Meter};
+use crate::dial::{Address, Dialer, Meter};
 use crate::fault::Fault;
 use crate::store::Listener;
+use crate::task::Task;
 use crate::url::Credentials;
 
 pub(super) struct Link {
     pub address: Address,
     pub meter: Arc<Meter>,
     connection: MultiplexedConnection,
-    _driver: Driver,
+    _driver: Task,
 }
 
 impl Link {
@@ -56,7 +57,7 @@ impl Link {
             .await
             .map_err(|error| hello_failed(address, &meter, &error))?;
         let link =
-            Self { address: address.clone(), meter, connection, _driver: Driver::spawn(driver) };
+            Self { address: address.clone(), meter, connection, _driver: Task::spawn(driver) };
         if let Some(credentials) = credentials.filter(|_| !says_hello) {
             link.log_in(credentials).await??;
         }

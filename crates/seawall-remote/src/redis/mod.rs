@@ -105,8 +105,24 @@ impl Store for Redis {
                 Fault::config(format!("{node} is not a node's name: take one from the layout"))
             })?;
             let listens = listener.is_some();
-            let link = Link::open(dialer, &address, credentials.as_ref(), listener).await?;
-            Ok(Arc::new(Node::start(link, route, &self.settings, listens).await?) as _)
+            let link =
+                match Link::open(dialer, &address, credentials.as_ref(), listener.clone()).await {
+                    // An announced hostname may mean something only within the Cluster.
+                    Err(fault @ Fault::Unavailable(_))
+                        if let Some(alias) = self.cluster.alias(&address) =>
+                    {
+                        Link::open(dialer, &alias, credentials.as_ref(), listener)
+                            .await
+                            .map_err(|_| fault)?
+                    }
+                    opened => opened?,
+                };
+            let node = Node::start(link, route, &self.settings, listens).await;
+            // Whoever named it has an old view.
+            if node.as_ref().is_err_and(identity::is_replica) {
+                self.scout.move_on();
+            }
+            Ok(Arc::new(node?) as _)
         })
     }
 }

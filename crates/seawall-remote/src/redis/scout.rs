@@ -1,5 +1,6 @@
 //! Puts a question to whichever of several servers will answer it.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
@@ -22,6 +23,8 @@ pub(super) struct Scout {
     /// To the server that last answered. It is out while in use, so that a call which is given up
     /// on does not leave the next one waiting for the same frozen server.
     link: Mutex<Option<Link>>,
+    /// Whether the next question is for the others.
+    is_moving_on: AtomicBool,
 }
 
 pub(super) struct Question<'q, T> {
@@ -35,15 +38,23 @@ pub(super) struct Question<'q, T> {
 impl Scout {
     pub async fn ask<T: Send>(&self, question: Question<'_, T>) -> Result<T, Fault> {
         let mut asking = FuturesUnordered::<BoxFuture<'_, _>>::new();
-        let kept = self.link.lock().take();
+        let mut kept = self.link.lock().take();
+        let moves_on = self.is_moving_on.swap(false, Relaxed) && question.servers.len() > 1;
+        let shunned = kept.take_if(|_| moves_on).map(|link| link.address);
         if let Some(link) = kept {
             asking.push(question.put_on(link).boxed());
             if let Ok(Some(Ok(answered))) = timeout(PATIENCE, asking.next()).await {
                 return Ok(self.keep(answered));
             }
         }
-        asking.extend(question.servers.iter().map(|server| question.put_to(server).boxed()));
+        let servers = question.servers.iter().filter(|server| Some(*server) != shunned.as_ref());
+        asking.extend(servers.map(|server| question.put_to(server).boxed()));
         Ok(self.keep(first_answer(asking).await?))
+    }
+
+    /// Says that the last answer was wrong.
+    pub fn move_on(&self) {
+        self.is_moving_on.store(true, Relaxed);
     }
 
     fn keep<T>(&self, (link, answer): (Link, T)) -> T {

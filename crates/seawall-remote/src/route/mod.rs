@@ -6,6 +6,8 @@ mod ring;
 use std::sync::Arc;
 
 pub use self::hash::Hash;
+#[cfg(feature = "redis")]
+pub(crate) use self::ring::hash_tag;
 pub use self::ring::{Distribution, Hashing, Member, Ring};
 use crate::store::Store;
 

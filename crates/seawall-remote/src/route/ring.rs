@@ -76,13 +76,21 @@ impl Default for Hashing {
 
 impl Hashing {
     #[inline]
-    fn of(&self, key: &[u8]) -> u32 {
-        let tagged = self.tag.and_then(|[open, close]| {
-            let rest = &key[memchr::memchr(open, key)? + 1..];
-            Some(&rest[..memchr::memchr(close, rest)?]).filter(|tag| !tag.is_empty())
-        });
-        self.hash.of(tagged.unwrap_or(key))
+    fn part<'k>(&self, key: &'k [u8]) -> &'k [u8] {
+        self.tag.and_then(|marks| hash_tag(key, marks)).unwrap_or(key)
     }
+
+    #[inline]
+    fn of(&self, key: &[u8]) -> u32 {
+        self.hash.of(self.part(key))
+    }
+}
+
+/// What lies between the first pair of these marks, unless that is empty.
+#[inline]
+pub(crate) fn hash_tag(key: &[u8], [open, close]: [u8; 2]) -> Option<&[u8]> {
+    let rest = &key[memchr::memchr(open, key)? + 1..];
+    Some(&rest[..memchr::memchr(close, rest)?]).filter(|tag| !tag.is_empty())
 }
 
 impl Distribution {
@@ -160,6 +168,11 @@ impl<T> Ring<T> {
             members,
             hashing,
         }
+    }
+
+    /// The part of `key` that decides its place.
+    pub fn hashed_part<'k>(&self, key: &'k [u8]) -> &'k [u8] {
+        self.hashing.part(key)
     }
 
     /// The position of a key's node among the [members](Self::members).

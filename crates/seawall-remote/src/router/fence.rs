@@ -15,11 +15,11 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
 use super::pair::{Pair, ask};
-use crate::client::Task;
 use crate::fault::Fault;
 use crate::key::Key;
 use crate::request::{Condition, Put, Reply, Request};
 use crate::route::{Pairing, Stage};
+use crate::task::Task;
 
 const POLL: Duration = Duration::from_millis(100);
 /// How long a look that found no flag holds good, and so how long a new fence takes to stand.

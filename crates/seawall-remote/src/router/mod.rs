@@ -25,11 +25,12 @@ pub(crate) use self::list::next_page;
 pub use self::list::{Listing, Page, READ_AT_ONCE};
 use self::pair::Pair;
 pub use self::send::Sending;
-use crate::client::{Client, NodeStatus, Observer, Task, Timing};
+use crate::client::{Client, NodeStatus, Observer, Timing};
 use crate::fault::Fault;
 use crate::key::Key;
 use crate::route::{Pool, Ring};
 use crate::store::{Limits, Store};
+use crate::task::Task;
 
 /// A main pool, and named ones that have the keys of certain prefixes.
 ///

@@ -102,7 +102,10 @@ impl<'a, DB: Backend> Call<'a, DB> {
         let db = match target {
             Target::Pool(db) => db,
             Target::Transaction(transaction) => {
-                return verb(transaction.note(plan, tags, closes), sql).await.map_err(origin);
+                transaction.unfinished += 1;
+                let result = verb(transaction.note(plan, tags, closes), sql).await;
+                transaction.unfinished -= usize::from(result.is_ok());
+                return result.map_err(origin);
             }
         };
         let mut connection = db.0.pool.acquire().await.map_err(origin)?;

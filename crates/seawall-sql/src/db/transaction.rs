@@ -29,13 +29,17 @@ pub struct Transaction<DB: Backend> {
     connection: Option<PoolConnection<DB>>,
     /// By the address of a statement's outline, and by whether it named tags.
     writes: HashMap<(usize, bool), Write>,
+    /// Statements that failed or were given up. In MySQL one can end the transaction, as a deadlock does,
+    /// and later ones then commit by themselves.
+    pub(super) unfinished: usize,
 }
 
 impl<DB: Backend> Transaction<DB> {
     pub(super) async fn begin(db: Db<DB>, sql: Option<SqlStr>) -> Result<Self, Error> {
         db.try_to_catch_up().await;
         let connection = Some(db.0.pool.acquire().await.map_err(origin)?);
-        let mut transaction = Self { db: db.clone(), connection, writes: HashMap::default() };
+        let mut transaction =
+            Self { db: db.clone(), connection, writes: HashMap::default(), unfinished: 0 };
         // If this stopped half way, the pool would get a connection with a transaction open.
         let begin = |_| async move {
             DB::TransactionManager::begin(transaction.connection(), sql).await.map_err(origin)?;
@@ -72,7 +76,7 @@ impl<DB: Backend> Transaction<DB> {
         self.end(true).await
     }
 
-    /// Rolls back. Only what MySQL cannot undo is invalidated.
+    /// Rolls back. Only what MySQL may not have undone is invalidated.
     pub async fn rollback(mut self) -> Result<(), Error> {
         self.end(false).await
     }
@@ -110,6 +114,7 @@ impl<DB: Backend> Transaction<DB> {
 
     fn end(&mut self, commits: bool) -> Unstoppable<Result<(), Error>> {
         let (connection, writes) = (self.connection.take(), std::mem::take(&mut self.writes));
+        let is_undone = !commits && self.unfinished == 0;
         self.db.unstoppably(|db| async move {
             let mut connection = connection.expect("a transaction ends once");
             let result = match commits {
@@ -121,7 +126,7 @@ impl<DB: Backend> Transaction<DB> {
             }
             drop(connection);
             if commits || DB::DIALECT == Dialect::MySql {
-                let outcome = if commits { Outcome::of(&result) } else { Outcome::RolledBack };
+                let outcome = if is_undone { Outcome::RolledBack } else { Outcome::of(&result) };
                 db.settle(writes.into_values().collect(), outcome).await;
             }
             result.map_err(origin)

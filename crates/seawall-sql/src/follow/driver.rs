@@ -54,7 +54,6 @@ struct Driver<L: Log> {
     unsaved: Option<(Instant, FollowError)>,
     /// Why there is no position, if the server has said that it is lost.
     lost: Option<String>,
-    was_current: bool,
     next_survey: Instant,
     orders: mpsc::Receiver<Order>,
 }
@@ -71,7 +70,6 @@ pub async fn start<L: Log>(setup: Setup) -> Followed<Following> {
         saved: None,
         unsaved: None,
         lost: None,
-        was_current: false,
         next_survey: Instant::now(),
         orders: ordered,
         setup,
@@ -90,10 +88,7 @@ impl<L: Log> Driver<L> {
             let ended = match opened {
                 Ok(Some(mut log)) => match self.follow(&mut log).await {
                     Ok(()) => return,
-                    Err(fault) => {
-                        self.was_current = self.progress.lag.is_current();
-                        Some(fault)
-                    }
+                    Err(fault) => Some(fault),
                 },
                 Ok(None) => None,
                 Err(fault) => Some(fault),
@@ -131,14 +126,12 @@ impl<L: Log> Driver<L> {
             (_, Some(own), _) => Ok(own.clone()),
             (_, None, stored) => stored,
         };
-        let (was_current, was_lost) = (self.was_current, self.lost.is_some());
+        let was_lost = self.lost.is_some();
         let (mut changes, asked) = (Changes::default(), Instant::now());
         self.read = saved.clone().ok().filter(|_| self.read.is_some());
-        match L::open(&self.setup, Past { saved, was_current, was_lost, is_first }, &mut changes)
-            .await?
-        {
+        match L::open(&self.setup, Past { saved, was_lost, is_first }, &mut changes).await? {
             Opened::Reading(mut log) => {
-                (self.lost, self.was_current, self.next_survey) = (None, false, asked);
+                (self.lost, self.next_survey) = (None, asked);
                 self.flush(&mut log, changes).await?;
                 tracing::info!(database = self.setup.database, position = %log.place().position, "following");
                 self.progress.show(State::Following);

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use seawall::Seawall;
-use seawall_remote::file::value::{any_url, duration, list, text};
+use seawall_remote::file::value::{any_url, duration, list, text, truth};
 use seawall_remote::file::{self, Mistake, Table, Value};
 
 use super::log::{check_name, parse_url};
@@ -63,6 +63,9 @@ fn rule(mut table: Table<'_>) -> Result<Rule, Mistake> {
             rule = add(rule, &cache, key);
             rule.actions.as_ref().map_err(|fault| place.error(fault))?;
         }
+    }
+    if table.take("narrow", truth)?.is_some_and(|(narrows, _)| narrows) {
+        rule = rule.narrow();
     }
     table.finish()?;
     name.map(|_| rule).ok_or_else(|| table.place.error("[[follow.table]] needs the table's `name`"))

@@ -39,7 +39,7 @@ impl<P: Position> Lag<P> {
         self.ends.clear();
     }
 
-    pub fn is_current(&self) -> bool {
+    fn is_current(&self) -> bool {
         self.has_reached && self.reached.elapsed() < CURRENT
     }
 

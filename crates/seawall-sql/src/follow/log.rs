@@ -74,9 +74,7 @@ pub trait Log: Sized + Send + 'static {
     fn kinds(&self) -> &Kinds;
 
     /// What keeps some changes out of the log, though it can be read.
-    fn trouble(&self) -> Option<FollowError> {
-        None
-    }
+    fn trouble(&self) -> Option<FollowError>;
 
     /// See [`Follower::check`].
     fn check(setup: &Setup) -> impl Future<Output = Followed<Checked>> + Send;
@@ -89,8 +87,6 @@ pub trait Log: Sized + Send + 'static {
 pub struct Past<P> {
     /// Or why there is no position.
     pub saved: Result<Saved<P>, String>,
-    /// Whether the last connection broke with nothing left to read.
-    pub was_current: bool,
     /// Whether the server said that the position is lost.
     pub was_lost: bool,
     /// A rule that does not fit is refused at first. Later it invalidates broadly.

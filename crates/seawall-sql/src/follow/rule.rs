@@ -10,6 +10,7 @@ use super::template::Template;
 #[must_use]
 pub struct Rule {
     table: String,
+    narrows: bool,
     pub(super) actions: Result<Vec<Action>, String>,
 }
 
@@ -18,6 +19,7 @@ pub struct Action {
     pub table: String,
     pub columns: Vec<String>,
     pub target: Target,
+    pub narrows: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -35,7 +37,7 @@ pub enum Target {
 impl Rule {
     /// For the table of this name. In PostgreSQL it may start with a schema and a dot.
     pub fn table(name: &str) -> Self {
-        Self { table: name.into(), actions: Ok(Vec::new()) }
+        Self { table: name.into(), narrows: false, actions: Ok(Vec::new()) }
     }
 
     /// Invalidates a key of `cache`: the value of one column, or a tuple of several. For a struct,
@@ -50,11 +52,17 @@ impl Rule {
         self.of_cache(cache, key, true)
     }
 
-    /// Invalidates a tag, such as `author:{author_id}`. The table's cached queries that
-    /// [name tags](crate::QueryAs::tags) are then invalidated only through those.
+    /// Invalidates a tag, such as `author:{author_id}`.
     pub fn tag(self, template: &str) -> Self {
         let parsed = Template::parse(template).map_err(|fault| format!("a tag {fault}"));
         self.add(parsed.map(|(template, columns)| (Target::Tag(template), columns)))
+    }
+
+    /// Has the table's cached queries that [name tags](crate::QueryAs::tags) invalidated only through
+    /// those. Each such query must then name one that this rule gives for every row that it depends on.
+    pub fn narrow(mut self) -> Self {
+        self.actions.iter_mut().flatten().for_each(|action| action.narrows = true);
+        Self { narrows: true, ..self }
     }
 
     /// Deletes another program's key, such as `article:{id}`, from the pool of `[remote]`.
@@ -89,7 +97,12 @@ impl Rule {
     fn add(mut self, action: Result<(Target, Vec<String>), String>) -> Self {
         match (&mut self.actions, action) {
             (Ok(all), Ok((target, columns))) => {
-                all.push(Action { table: self.table.clone(), columns, target });
+                all.push(Action {
+                    table: self.table.clone(),
+                    columns,
+                    target,
+                    narrows: self.narrows,
+                });
             }
             (Ok(_), Err(fault)) => self.actions = Err(format!("table {:?}: {fault}", self.table)),
             (Err(_), _) => {}
@@ -101,7 +114,7 @@ impl Rule {
 impl Action {
     /// The same for two that invalidate the same. It is part of a stored format.
     pub fn signature(&self) -> serde_json::Value {
-        let Self { table, columns, target } = self;
+        let Self { table, columns, target, .. } = self;
         let marks = Vec::from_iter(columns.iter().map(|_| Cell::Text("\0".into())));
         match target {
             Target::Cache { name, fields, .. } => json!([table, columns, "cache", name, fields]),

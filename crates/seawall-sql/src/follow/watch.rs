@@ -19,7 +19,7 @@ pub type Kinds = Vec<Result<Vec<Kind>, String>>;
 pub struct Watch {
     /// What to say if an action has to be broad.
     pub excuse: String,
-    /// Of cached queries. One that names tags is spared where the table's rule gives tags.
+    /// Of cached queries. One that names tags is spared where the table's rule is narrow.
     pub tables: Vec<String>,
     /// Each with its columns, if the log has them.
     pub actions: Vec<(usize, Option<Vec<Column>>)>,
@@ -39,9 +39,10 @@ impl Watch {
             pairs.map(|(name, kind)| Some(Column { at: place(name)?, kind: *kind })).collect()
         };
         let own = Vec::from_iter(own.into_iter().map(|action| (action, columns(action))));
-        let has_tags =
-            own.iter().any(|(action, _)| matches!(actions[*action].target, Target::Tag(_)));
-        let tag = |table: String| if has_tags { tags::some_rows(&table) } else { table };
+        let narrows = own.iter().any(|(action, _)| {
+            matches!(actions[*action], Action { narrows: true, target: Target::Tag(_), .. })
+        });
+        let tag = |table: String| if narrows { tags::some_rows(&table) } else { table };
         let excuse = format!("the log lacks a value that a rule for {name} needs");
         Self { excuse, tables: tables.into_iter().map(tag).collect(), actions: own }
     }

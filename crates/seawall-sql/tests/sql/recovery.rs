@@ -13,6 +13,8 @@ use tokio::net::{TcpListener, TcpStream};
 use crate::support::{Site, connect, eventually, on_servers};
 
 on_servers! {
+    [MariaDb]: a_restart_that_undoes_a_setting_loses_no_invalidation, a_row_over_the_packet_limit_is_followed;
+    [Postgres]: changes_that_the_publication_left_out_are_made_up_for;
     [MariaDb, MySql, Postgres]:
         a_follower_goes_on_from_its_position_unless_that_is_lost,
         the_database_and_redis_can_each_go_away,
@@ -192,11 +194,15 @@ async fn gtids_are_followed_across_a_failover(brand: Brand) {
     replica.run("STOP REPLICA; DELETE FROM articles WHERE id = 3");
     primary.store(replica.port(), Relaxed);
     site.catch_up(&following).await;
+    // Readers may have seen commits that were lost.
     assert_eq!(
         (site.missing().await, following.status().broad),
-        ("article:3 author:2".into(), 1),
+        ("all".into(), 2),
         "{following:?}"
     );
+    replica.run("DELETE FROM articles WHERE id = 2");
+    site.catch_up(&following).await;
+    assert_eq!(site.missing().await, "article:2 author:1");
 
     // The old primary comes back without the delete.
     following.stop().await;
@@ -259,4 +265,42 @@ async fn a_position_that_is_refused_is_a_fault(brand: Brand) {
     eventually("the log is let go", async || site.server.run(&is_released) == "t").await;
     site.redis.run(&["CONFIG", "SET", "maxmemory", "0"]);
     eventually("it recovers", async || following.status().fault.is_none()).await;
+}
+
+async fn a_restart_that_undoes_a_setting_loses_no_invalidation(brand: Brand) {
+    let site = Site::on(Database::builder(brand).set("binlog-row-metadata=NO_LOG").start()).await;
+    site.server.run("SET GLOBAL binlog_row_metadata = FULL");
+    let following = site.follow([Site::rule()]).await;
+    site.server.restart();
+    eventually("it says so", async || {
+        format!("{:?}", following.status().fault).contains("metadata")
+    })
+    .await;
+
+    site.missing().await;
+    site.server.run(ONE);
+    eventually("the row goes", async || site.articles.peek(&1, |()| ()).is_none()).await;
+    site.server.run("SET GLOBAL binlog_row_metadata = FULL");
+    eventually("all is well", async || following.status().fault.is_none()).await;
+}
+
+async fn a_row_over_the_packet_limit_is_followed(brand: Brand) {
+    let site = Site::on(Database::builder(brand).set("max-allowed-packet=1M").start()).await;
+    site.server.run("CREATE TABLE files (id INT PRIMARY KEY, body LONGTEXT)");
+    let following = site.follow([Site::rule()]).await;
+    site.missing().await;
+    site.server.run("INSERT INTO files VALUES (1, repeat('x', 900000)); UPDATE files SET id = 2");
+    site.write(&following, ONE).await;
+    assert_eq!(site.missing().await, "article:1 author:1");
+}
+
+async fn changes_that_the_publication_left_out_are_made_up_for(brand: Brand) {
+    let site = Site::start(brand).await;
+    let following = site.follow([Site::rule()]).await;
+    site.server.run("ALTER PUBLICATION seawall SET (publish = 'insert')");
+    eventually("it says so", async || following.status().fault.is_some()).await;
+    site.missing().await;
+    site.server.run(ONE);
+    site.server.run("ALTER PUBLICATION seawall SET (publish = 'insert, update, delete, truncate')");
+    eventually("the row goes", async || site.articles.peek(&1, |()| ()).is_none()).await;
 }

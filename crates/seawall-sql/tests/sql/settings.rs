@@ -31,7 +31,8 @@ async fn the_printed_statements_make_a_stock_server_followable(brand: Brand) {
     };
     let server = server.start();
     server.run(NEWS);
-    server.run("CREATE TABLE visits (page INT); INSERT INTO visits VALUES (1)");
+    server.run("CREATE TABLE visits (page INT, next INT GENERATED ALWAYS AS (page + 1) STORED)");
+    server.run("INSERT INTO visits (page) VALUES (1)");
     server.run(if brand == Brand::Postgres {
         "CREATE USER \"sea wall\" PASSWORD 'p@ss'"
     } else {
@@ -93,6 +94,11 @@ async fn a_publication_and_standbys_that_would_do_harm_are_refused(brand: Brand)
     let few = follower.clone().publication("few");
     server.run(&script(&few).await);
     few.start().await.unwrap().stop().await;
+    if server.try_run("CREATE PUBLICATION filtered FOR TABLE articles WHERE (id > 1)").is_ok() {
+        let filtered = follower.clone().publication("filtered");
+        server.run(&script(&filtered).await);
+        filtered.start().await.unwrap().stop().await;
+    }
 
     server.run("DROP PUBLICATION seawall; CREATE PUBLICATION seawall FOR TABLE articles");
     server.run(&script(&follower).await);

@@ -1,4 +1,6 @@
-//! Finds where each of memcached's answers ends.
+//! Finds where each of memcached's answers ends, and writes its times.
+
+use std::time::SystemTime;
 
 /// In bytes.
 pub const LONGEST_KEY: usize = 250;
@@ -69,6 +71,24 @@ fn item_header(header: &[u8]) -> Option<(Item<'_>, u64)> {
     let length = numbers.nth(1)??;
     let cas = numbers.next().map_or(Some(None), |cas| cas.map(Some))?;
     numbers.next().is_none().then_some((Some((key, cas)), length))
+}
+
+/// What a command gives for an item that is to last so many seconds, or for good.
+pub fn expiry(seconds: Option<u64>) -> u64 {
+    // A larger one is read as a Unix time, in 31 bits.
+    const LONGEST: u64 = 30 * 24 * 60 * 60;
+    match seconds {
+        None => 0,
+        Some(seconds @ ..=LONGEST) => seconds.max(1),
+        Some(seconds) => {
+            let end = SystemTime::UNIX_EPOCH
+                .elapsed()
+                .unwrap_or_default()
+                .as_secs()
+                .saturating_add(seconds);
+            if i32::try_from(end).is_ok() { end } else { 0 }
+        }
+    }
 }
 
 /// Decimal digits, and nothing else.

@@ -18,8 +18,6 @@ use crate::key::Key;
 
 /// Far above the 1 MiB that a server takes by default.
 pub(super) const LONGEST_VALUE: usize = 128 << 20;
-/// A larger expiry time is read as a Unix timestamp.
-const LONGEST_TTL: Duration = Duration::from_secs(30 * 24 * 60 * 60);
 
 /// Commands that are sent together, and the answers read so far.
 #[derive(Default)]
@@ -193,7 +191,8 @@ impl Exchange {
         cas: Option<u64>,
     ) {
         self.append([verb.as_bytes(), key]);
-        let (expiry, length) = (expiry(ttl), value.len());
+        let seconds = ttl.map(|ttl| ttl.as_secs().saturating_add((ttl.subsec_nanos() > 0).into()));
+        let (expiry, length) = (frame::expiry(seconds), value.len());
         match cas {
             Some(cas) => write!(self.bytes, " 0 {expiry} {length} {cas}"),
             None => write!(self.bytes, " 0 {expiry} {length}"),
@@ -206,10 +205,4 @@ impl Exchange {
         self.bytes.reserve(parts.iter().map(|part| part.len()).sum());
         parts.iter().for_each(|part| self.bytes.extend_from_slice(part));
     }
-}
-
-/// In seconds, where 0 is never.
-fn expiry(ttl: Option<Duration>) -> u64 {
-    let ttl = ttl.filter(|ttl| *ttl <= LONGEST_TTL);
-    ttl.map_or(0, |ttl| (ttl.as_secs() + u64::from(ttl.subsec_nanos() > 0)).max(1))
 }

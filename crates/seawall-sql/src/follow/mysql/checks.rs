@@ -22,13 +22,26 @@ const WANTED: [(&str, &str, &str); 5] = [
 
 const GTID_MODES: [&str; 4] = ["OFF", "OFF_PERMISSIVE", "ON_PERMISSIVE", "ON"];
 
+/// The settings with which the log can still be read, though only broadly.
+pub async fn lapses(server: &mut Server) -> Followed<Vec<Problem>> {
+    let rows = server.rows(VARIABLES).await?;
+    let lapse = |(name, wanted, purpose)| {
+        let value =
+            rows.iter().find(|row| row[0] == name)?.get(1).filter(|value| *value != wanted)?;
+        let finding = format!("{name} is {value}, and the log needs '{wanted}' {purpose}.");
+        Some(Problem::new(finding, set(name, wanted, server.is_mariadb)))
+    };
+    Ok(WANTED.into_iter().filter_map(lapse).collect())
+}
+
+/// All the others.
 pub async fn problems(server: &mut Server, database: &str) -> Followed<Vec<Problem>> {
     let mut rows = server.rows(VARIABLES).await?;
     rows.extend(server.rows("SHOW GLOBAL STATUS LIKE 'Slave_running'").await?);
     let variables = HashMap::<_, _>::from_iter(
         rows.iter().filter_map(|row| Some((&**row.first()?, &**row.get(1)?))),
     );
-    let mut problems = settings(&variables, server.is_mariadb);
+    let mut problems = settings(&variables);
 
     let [user] = server.row("SELECT CURRENT_USER()").await?;
     let (name, host) = user.rsplit_once('@').unwrap_or((&user, "%"));
@@ -81,7 +94,7 @@ fn set(name: &str, value: &str, is_mariadb: bool) -> Vec<String> {
     }
 }
 
-fn settings(variables: &HashMap<&str, &str>, is_mariadb: bool) -> Vec<Problem> {
+fn settings(variables: &HashMap<&str, &str>) -> Vec<Problem> {
     let (mut problems, is) = (Vec::new(), |name, value| variables.get(name) == Some(&value));
     let restart = |option| {
         [format!(
@@ -100,14 +113,6 @@ fn settings(variables: &HashMap<&str, &str>, is_mariadb: bool) -> Vec<Problem> {
     if !variables.contains_key("binlog_row_metadata") {
         let fix = "-- Upgrade to MySQL 8.0 or MariaDB 10.5, or later.";
         problems.push(Problem::new("The server's log cannot name columns.", [fix]));
-    }
-    for (name, wanted, purpose) in WANTED {
-        let Some(value) = variables.get(name).filter(|value| **value != wanted) else { continue };
-        let fix = set(name, wanted, is_mariadb);
-        problems.push(Problem::new(
-            format_args!("{name} is {value}, and the log needs '{wanted}' {purpose}."),
-            fix,
-        ));
     }
     if let Some(mode) = variables.get("gtid_mode").filter(|mode| **mode != "ON") {
         let steps = GTID_MODES.iter().skip_while(|step| *step != mode).skip(1);

@@ -28,7 +28,7 @@ use super::error::{database, refuse};
 use super::log::{Followed, LONG_PATIENCE, Log, Opened, Past, Setup, promptly, within};
 use super::saved::{Position, Saved};
 use super::watch::Kinds;
-use super::{Checked, FollowError};
+use super::{Checked, FollowError, Problem};
 
 /// The server cannot send the log from where it was asked to.
 const CANNOT_SEND: u16 = 1236;
@@ -61,6 +61,7 @@ pub struct Binlog {
     /// A second connection, for questions.
     server: Server,
     schema: Schema,
+    lapses: Vec<Problem>,
     /// By id, each with the event that described it.
     tables: HashMap<u64, (Vec<u8>, Option<Table>)>,
     position: Gtids,
@@ -88,9 +89,14 @@ fn table_id(event: &Event) -> u64 {
 }
 
 impl Binlog {
-    async fn checked(setup: &Setup) -> Followed<Server> {
+    /// A restart can undo a setting. Once it has run, invalidating broadly is better than stopping.
+    async fn checked(setup: &Setup, is_first: bool) -> Followed<Server> {
         let mut server = Server::connect(setup).await?;
-        refuse(checks::problems(&mut server, &setup.database).await?)?;
+        let mut problems = checks::problems(&mut server, &setup.database).await?;
+        if is_first {
+            problems.extend(checks::lapses(&mut server).await?);
+        }
+        refuse(problems)?;
         Ok(server)
     }
 
@@ -108,7 +114,7 @@ impl Binlog {
         }
         // What is before the position may not be visible yet.
         let offset = offset(&promptly(server.log_status()).await?)?;
-        let visible = server.visible().await?;
+        let (visible, lapses) = (server.visible().await?, checks::lapses(&mut server).await?);
         let schema = Schema::read(&mut server, setup, is_first).await?;
         let stream = reader.stream(&position).await?;
         let (setup, tables) = (setup.clone(), HashMap::default());
@@ -118,6 +124,7 @@ impl Binlog {
             stream,
             server,
             schema,
+            lapses,
             tables,
             position,
             current,
@@ -203,16 +210,14 @@ impl Log for Binlog {
         past: Past<Gtids>,
         changes: &mut Changes,
     ) -> Followed<Opened<Self>> {
-        let mut server = Self::checked(setup).await?;
+        let mut server = Self::checked(setup, past.is_first).await?;
         let end = server.end().await?;
         let position = past.saved.and_then(|saved| match saved {
             _ if !end.covers(&saved.position) => {
                 Err("the server lacks transactions that were followed".into())
             }
             // Readers may have seen commits that neither the follower nor the new server has.
-            _ if saved.server != server.id && !past.was_current => {
-                Err("the database failed over while the follower was behind".into())
-            }
+            _ if saved.server != server.id => Err("the database has failed over".into()),
             mut saved => {
                 let made = saved.marks.remove(FILE).filter(|_| saved.server == server.id);
                 Ok((saved.position, Files::new(made)))
@@ -329,6 +334,9 @@ impl Log for Binlog {
                 "the server has transactions that are not in its log".into(),
             ));
         }
+        if !self.lapses.is_empty() {
+            self.lapses = checks::lapses(&mut self.server).await?;
+        }
         self.server.end().await
     }
 
@@ -336,9 +344,14 @@ impl Log for Binlog {
         &self.schema.kinds
     }
 
+    fn trouble(&self) -> Option<FollowError> {
+        refuse(self.lapses.clone()).err()
+    }
+
     async fn check(setup: &Setup) -> Followed<Checked> {
         let mut server = Server::connect(setup).await?;
-        let problems = checks::problems(&mut server, &setup.database).await?;
+        let mut problems = checks::problems(&mut server, &setup.database).await?;
+        problems.extend(checks::lapses(&mut server).await?);
         if problems.is_empty() {
             Schema::read(&mut server, setup, true).await?;
         }
@@ -350,7 +363,7 @@ impl Log for Binlog {
         let since = since
             .parse()
             .map_err(|fault| FollowError::Config(format!("the position is wrong: {fault}")))?;
-        let mut server = Self::checked(setup).await?;
+        let mut server = Self::checked(setup, true).await?;
         let end = server.end().await?;
         let (mut log, mut count) =
             (Self::start(setup, server, (since, Files::new(None)), true).await?, 0);

@@ -88,6 +88,8 @@ impl Server {
             )
             .pass(url.password().map(decode))
             .prefer_socket(false)
+            // The log's events ignore the server's own limit.
+            .max_allowed_packet(Some(1 << 30))
             .socket(socket.as_ref())
             .init(vec!["SET NAMES utf8mb4"]);
         let connect = async {
@@ -107,7 +109,7 @@ impl Server {
     }
 
     /// Every column as text. It fails with the server's own error, if it has one.
-    pub async fn try_rows(&mut self, sql: &str) -> Result<Vec<Fact>, Error> {
+    async fn try_rows(&mut self, sql: &str) -> Result<Vec<Fact>, Error> {
         let text = |value| match value {
             Value::Bytes(bytes) => String::from_utf8_lossy(&bytes).into_owned(),
             _ => String::new(),

@@ -13,21 +13,32 @@ const SETTINGS: &str = "SELECT current_setting('server_version_num'), current_se
 FROM pg_roles WHERE rolname = current_user";
 
 const PUBLICATION: &str = "SELECT puballtables::text,
-    (pubinsert AND pubupdate AND pubdelete AND pubtruncate AND NOT pubviaroot)::text
-FROM pg_publication WHERE pubname = $1";
+        (pubinsert AND pubupdate AND pubdelete AND pubtruncate AND NOT pubviaroot)::text,
+        (coalesce(to_jsonb(p) ->> 'pubgencols', 's') = 's')::text
+    FROM pg_publication p WHERE pubname = $1";
 
-/// The user's tables that hold rows: each one's oid, its name, whether all its rows are in the
-/// publication, and whether it has a replica identity.
-const TABLES: &str = "WITH published AS MATERIALIZED (SELECT c.oid FROM pg_publication_tables p
-    JOIN pg_namespace n ON nspname = schemaname
-    JOIN pg_class c ON relnamespace = n.oid AND relname = tablename
-    WHERE pubname = $1 AND to_jsonb(p) ->> 'rowfilter' IS NULL)
-SELECT c.oid::text, format('%I.%I', nspname, relname),
-    (c.oid IN (SELECT oid FROM published))::text,
-    (relreplident = 'f' OR EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid AND indimmediate
-        AND CASE relreplident WHEN 'd' THEN indisprimary WHEN 'i' THEN indisreplident END))::text
-FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
-WHERE c.oid >= 16384 AND relkind = 'r' AND relpersistence = 'p' ORDER BY 2";
+/// The user's tables that hold rows: each one's oid, its name, which of its rows are in the publication,
+/// whether it has a replica identity that works, and what keeps a full one from working. A column of the
+/// identity that is not published makes the server refuse updates: from 18 on, a generated one too.
+const TABLES: &str = "WITH published AS MATERIALIZED (SELECT c.oid, to_jsonb(p) ->> 'rowfilter' AS filter
+        FROM pg_publication_tables p
+        JOIN pg_namespace n ON nspname = schemaname JOIN pg_class c ON relnamespace = n.oid AND relname = tablename
+        WHERE pubname = $1),
+    obstacles AS MATERIALIZED (SELECT oid, max(kind) AS kind FROM (
+        SELECT attrelid, CASE attgenerated WHEN 's' THEN 'stored' ELSE 'unpublished' END FROM pg_attribute
+            WHERE attgenerated <> '' AND NOT attisdropped AND current_setting('server_version_num')::int >= 180000
+        UNION ALL SELECT prrelid, 'unpublished' FROM pg_publication_rel r WHERE to_jsonb(r) ->> 'prattrs' IS NOT NULL
+        ) each_one (oid, kind) GROUP BY oid)
+    SELECT c.oid::text, format('%I.%I', nspname, relname),
+        CASE WHEN p.oid IS NULL THEN 'none' WHEN filter IS NULL THEN 'all' ELSE 'some' END,
+        (relreplident = 'f' AND kind IS DISTINCT FROM 'unpublished' OR EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid
+            AND indimmediate AND CASE relreplident WHEN 'd' THEN indisprimary WHEN 'i' THEN indisreplident END))::text,
+        coalesce(kind, '')
+    FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+        LEFT JOIN published p ON p.oid = c.oid LEFT JOIN obstacles o ON o.oid = c.oid
+    WHERE c.oid >= 16384 AND relkind = 'r' AND relpersistence = 'p' ORDER BY 2";
+
+const GENERATED: &str = "publish_generated_columns = stored";
 
 pub async fn of_server(server: &mut Server) -> Followed<Vec<Problem>> {
     let mut problems = Vec::new();
@@ -78,17 +89,34 @@ pub async fn of_tables(
     let (mut problems, mut warnings) = (Vec::new(), Vec::new());
     let found = server.row(PUBLICATION, &[publication]).await?;
     let tables = server.rows(TABLES, &[publication]).await?;
-    let full = |name: &str| format!("ALTER TABLE {name} REPLICA IDENTITY FULL;");
-    let add = |row: &&Fact| format!("ALTER PUBLICATION {publication} ADD TABLE {};", row[1]);
+    let alter = format!("ALTER PUBLICATION {publication}");
+    let full = |name: &str| {
+        let statement = format!("ALTER TABLE {name} REPLICA IDENTITY");
+        match tables.iter().find(|row| row[1] == name).map(|row| &*row[4]) {
+            Some("unpublished") => format!(
+                "-- Before the rest, give {name} a unique index with the columns that rules use, and run: {statement} USING INDEX …"
+            ),
+            Some("stored") if found.as_ref().is_some_and(|[.., has_them]| has_them != "true") => {
+                format!("{alter} SET ({GENERATED}); {statement} FULL;")
+            }
+            _ => format!("{statement} FULL;"),
+        }
+    };
+    let add = |row: &&Fact| match (&*row[2], &row[1]) {
+        ("some", name) => {
+            format!("BEGIN; {alter} DROP TABLE {name}; {alter} ADD TABLE {name}; COMMIT;")
+        }
+        (_, name) => format!("{alter} ADD TABLE {name};"),
+    };
 
     let is_wanted =
         |oid: &str| setup.publication.is_none() || found.is_none() || schema.has_rule(oid);
     let (missing, left_out): (Vec<_>, Vec<_>) =
-        tables.iter().filter(|row| row[2] != "true").partition(|row| is_wanted(&row[0]));
-    let is_bare = |row: &&Fact| row[3] != "true" && (row[2] == "true" || is_wanted(&row[0]));
+        tables.iter().filter(|row| row[2] != "all").partition(|row| is_wanted(&row[0]));
+    let is_bare = |row: &&Fact| row[3] != "true" && (row[2] != "none" || is_wanted(&row[0]));
     let bare = Vec::from_iter(tables.iter().filter(is_bare).map(|row| full(&row[1])));
     let is_incomplete =
-        found.as_ref().is_none_or(|[all, _]| all != "true" && setup.publication.is_none());
+        found.as_ref().is_none_or(|[all, _, _]| all != "true" && setup.publication.is_none());
     if !bare.is_empty() {
         let finding =
             "A published table with no primary key refuses the application's updates and deletes.";
@@ -97,17 +125,19 @@ pub async fn of_tables(
     }
     if is_incomplete {
         let drop = found.as_ref().map(|_| format!("DROP PUBLICATION {publication};"));
-        let create = format!("CREATE PUBLICATION {publication} FOR ALL TABLES;");
+        let has_generated = server
+            .value("SELECT (current_setting('server_version_num')::int >= 180000)::text")
+            .await?;
+        let with =
+            if has_generated == "true" { format!(" WITH ({GENERATED})") } else { String::new() };
+        let create = format!("CREATE PUBLICATION {publication} FOR ALL TABLES{with};");
         let finding = "The database needs a publication of all its tables, made by a superuser.";
         problems.push(Problem::new(finding, drop.into_iter().chain([create])));
-    } else if found.as_ref().is_some_and(|[_, is_plain]| is_plain != "true") {
+    } else if found.as_ref().is_some_and(|[_, is_plain, _]| is_plain != "true") {
         let settings =
             "publish = 'insert, update, delete, truncate', publish_via_partition_root = false";
         let finding = "The publication leaves out some kinds of change, or the partitions' names.";
-        problems.push(Problem::new(
-            finding,
-            [format!("ALTER PUBLICATION {publication} SET ({settings});")],
-        ));
+        problems.push(Problem::new(finding, [format!("{alter} SET ({settings});")]));
     }
     if !is_incomplete && !missing.is_empty() {
         let finding = "The publication leaves out tables that rules name, or filters their rows.";

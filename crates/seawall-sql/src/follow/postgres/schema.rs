@@ -49,7 +49,8 @@ stamps (oid, stamp) AS (TABLE rel
     UNION ALL SELECT 0, xmin FROM pg_proc WHERE oid >= 16384
     UNION ALL SELECT 0, xmin FROM pg_namespace WHERE nspname !~ '^pg_'
     UNION ALL SELECT 0, xmin FROM pg_enum
-    UNION ALL SELECT 0, xmin FROM pg_publication)
+            UNION ALL SELECT unnest($1::text::oid[]), xmin FROM pg_publication WHERE pubname = $2
+        UNION ALL SELECT 0, xmin FROM pg_publication)
 SELECT (CASE WHEN oid = ANY ($1::text::oid[]) THEN oid ELSE 0 END)::text,
     (sum(stamp::text::int8) + count(*))::text
 FROM stamps GROUP BY 1";
@@ -118,7 +119,9 @@ impl Schema {
     }
 
     pub async fn digests(&self, server: &mut Server, setup: &Setup) -> Followed<Digests> {
-        let rows = server.rows(STAMPS, &[&array(self.families.iter().flatten())]).await?;
+        let rows = server
+            .rows(STAMPS, &[&array(self.families.iter().flatten()), super::publication(setup)])
+            .await?;
         let sum = |picks: &dyn Fn(u32) -> bool| {
             let picked = rows.iter().filter(|row| row[0].parse().is_ok_and(picks));
             picked.filter_map(|row| row[1].parse::<u128>().ok()).sum::<u128>().to_string()

@@ -14,20 +14,8 @@ use crate::follow::log::{Followed, LONG_PATIENCE, Setup, promptly, within};
 /// The follower's `application_name`.
 pub const NAME: &str = "seawall";
 
-const OPTIONS: [&str; 12] = [
-    "application_name",
-    "host",
-    "hostaddr",
-    "options",
-    "password",
-    "port",
-    "sslcert",
-    "sslkey",
-    "sslmode",
-    "sslrootcert",
-    "statement-cache-capacity",
-    "user",
-];
+const OPTIONS: &str = "application_name host hostaddr options password port ssl-ca ssl-cert ssl-key ssl-mode \
+                       ssl-root-cert sslcert sslkey sslmode sslrootcert statement-cache-capacity user";
 
 pub struct Server {
     pub connection: PgConnection,
@@ -37,10 +25,13 @@ pub struct Server {
 impl Server {
     pub async fn connect(setup: &Setup) -> Followed<Self> {
         // sqlx would log any other with its value, which may be a password.
-        if setup.url.query_pairs().any(|(name, _)| !OPTIONS.contains(&&*name)) {
+        let is_known = |name: &str| {
+            OPTIONS.split(' ').any(|known| known == name) || name.starts_with("options[")
+        };
+        if !setup.url.query_pairs().all(|(name, _)| is_known(&name)) {
             return Err(FollowError::Config(format!(
                 "the URL has an option other than {}",
-                OPTIONS.join(", ")
+                OPTIONS.replace(' ', ", ")
             )));
         }
         let options = PgConnectOptions::from_url(&setup.url)
@@ -117,17 +108,19 @@ impl Server {
         };
         let tls = TlsConfig {
             mode,
-            ca_pem_path: file(&["sslrootcert"], "PGSSLROOTCERT"),
-            client_cert_pem_path: file(&["sslcert"], "PGSSLCERT"),
-            client_key_pem_path: file(&["sslkey"], "PGSSLKEY"),
-            sni_hostname: None,
+            ca_pem_path: file(&["sslrootcert", "ssl-root-cert", "ssl-ca"][..], "PGSSLROOTCERT"),
+            client_cert_pem_path: file(&["sslcert", "ssl-cert"], "PGSSLCERT"),
+            client_key_pem_path: file(&["sslkey", "ssl-key"], "PGSSLKEY"),
+            // Without this the client refuses to verify an address.
+            sni_hostname: Some(host.trim_matches(['[', ']']).into()),
         };
+        let host = setup.option(&["hostaddr"]).unwrap_or(host);
         let (host, name) =
             (host.trim_matches(['[', ']']), options.get_database().unwrap_or(&setup.database));
         ReplicationConfig::new(host, options.get_username(), password, name, slot, publication)
             .with_port(options.get_port())
             .with_tls(tls)
             .with_application_name(NAME)
-            .with_options("-c DateStyle=ISO")
+            .with_options(format!("{} -c DateStyle=ISO", options.get_options().unwrap_or_default()))
     }
 }
