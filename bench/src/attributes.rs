@@ -53,7 +53,7 @@ pub fn sharded_peer<R: Requests>() -> Player<R> {
 }
 
 #[derive(Debug)]
-struct Failure;
+pub struct Failure;
 
 impl From<seawall::Error<Failure>> for Failure {
     fn from(_: seawall::Error<Failure>) -> Self {

@@ -4,6 +4,7 @@ mod attributes;
 mod contestants;
 mod hit_ratio;
 mod memory;
+mod operations;
 mod proxy;
 mod race;
 mod remote;
@@ -42,6 +43,8 @@ enum Part {
     Batches(remote::Options),
     /// Invalidating a tag on few entries and on many
     Tags(remote::tags::Options),
+    /// Every operation on each kind of pool, beside a bare client
+    Operations(operations::Options),
     /// `seawall proxy` beside twemproxy
     Proxy(proxy::Options),
     /// Cached and uncached statements beside sqlx alone
@@ -68,6 +71,7 @@ fn main() -> anyhow::Result<()> {
         Part::MemcachedHits(options) => remote::compare(&remote::MEMCACHED_HITS, &options)?,
         Part::Batches(options) => remote::compare(&remote::BATCHES, &options)?,
         Part::Tags(options) => remote::tags::compare(&options)?,
+        Part::Operations(options) => operations::compare(&options)?,
         Part::Proxy(options) => proxy::compare(&options)?,
         Part::Sql => sql::compare()?,
         Part::Resident { subject, keys } => memory::measure(subject, keys),

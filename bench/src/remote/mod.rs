@@ -17,6 +17,8 @@ use tokio::runtime::{Builder, Runtime};
 use self::articles::Articles;
 use self::entrants::Kind::{self, *};
 use self::entrants::Venue;
+pub use self::entrants::roomy_memcached;
+pub use self::ours::PATIENCE;
 use crate::speed::{geometric_mean, short};
 
 #[derive(clap::Args)]

@@ -81,7 +81,7 @@ pub async fn run(Args { twemproxy, target }: Args, output: Output) -> Result<Exi
 /// A user may be able to log in, and have no right to the namespace's keys.
 async fn check_namespace(target: &Target, checkup: &mut Checkup) {
     if let Err(cause) = target.connect().await
-        && let Some(seawall::Error::Config(cause)) = cause.downcast_ref()
+        && let Some(seawall::Error::Config(cause)) = cause.downcast_ref::<seawall::Error>()
         && let Some((problem, remedy)) = cause.split_once("): ")
     {
         let problem = format_args!("{problem})");

@@ -20,6 +20,11 @@ pub trait Lookup<K>: Hash {
 
     /// The owned key, built only when an entry is about to be stored.
     fn to_key(&self) -> K;
+
+    /// Lends the owned key, which a key need not be built for.
+    fn with_key<R>(&self, look: impl FnOnce(&K) -> R) -> R {
+        look(&self.to_key())
+    }
 }
 
 impl<K: Hash + Eq + Clone> Lookup<K> for K {
@@ -30,6 +35,11 @@ impl<K: Hash + Eq + Clone> Lookup<K> for K {
 
     fn to_key(&self) -> K {
         self.clone()
+    }
+
+    #[inline]
+    fn with_key<R>(&self, look: impl FnOnce(&K) -> R) -> R {
+        look(self)
     }
 }
 

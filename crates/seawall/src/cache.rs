@@ -181,7 +181,7 @@ impl<K: Key, V: Value> Cache<K, V> {
     /// # Errors
     /// [`Error::Queued`] if the remote tier is out of reach. This instance goes on trying.
     pub async fn invalidate<Q: Lookup<K> + ?Sized>(&self, key: &Q) -> Result<(), Error> {
-        self.0.invalidate_all(&[key]).await
+        self.0.invalidate_keys(&[key]).await
     }
 
     /// Invalidates every key, in constant time. The memory is reclaimed in the background.

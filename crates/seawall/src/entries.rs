@@ -1,10 +1,13 @@
 //! Many keys at once.
 
 use std::fmt;
+use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use foldhash::HashMap;
+use foldhash::fast::RandomState;
 use futures_util::TryFutureExt;
+use hashbrown::HashTable;
 use seawall_local::{Age, Lookup};
 
 use crate::answer::{Answer, Loaded};
@@ -70,7 +73,8 @@ where
 
     /// As [`Cache::get`](crate::Cache::get) for each key, in one round trip per node.
     pub async fn get(self) -> Result<Vec<Option<Arc<V>>>, Error> {
-        let (slots, mut wants) = self.sort(Accept::Fresh, |_, stored, _| stored.value.clone());
+        let (slots, mut wants) =
+            self.split_hits(Accept::Fresh, |_, stored, _| stored.value.clone());
         if let Some(tier) = &self.engine.remote {
             self.engine.glance_all(tier, &mut wants, Accept::Fresh).await?;
             self.engine.outwait_sets(tier, &mut wants, Accept::Fresh).await?;
@@ -90,7 +94,7 @@ where
 
     /// As [`Cache::invalidate`](crate::Cache::invalidate) for each key, in one round trip per node.
     pub async fn invalidate(self) -> Result<(), Error> {
-        self.engine.invalidate_all(&Vec::from_iter(self.keys)).await
+        self.engine.invalidate_keys(&Vec::from_iter(self.keys)).await
     }
 
     pub(crate) async fn values<F, I, L, E>(
@@ -109,23 +113,38 @@ where
 
     /// Takes the local hits, and makes a want of each other key. One given twice is wanted once.
     #[allow(clippy::type_complexity)]
-    pub(crate) fn sort<R>(
+    pub(crate) fn split_hits<R>(
         &self,
         accept: Accept,
         from_hit: impl Fn(&Q, &Stored<V>, Age<'_>) -> R,
     ) -> (Vec<Slot<R>>, Vec<Want<'a, Q, K, V>>) {
         let mut slots = Vec::with_capacity(self.keys.len());
-        let (mut wants, mut wanted) = (Vec::new(), HashMap::default());
+        let (mut wants, mut wanted) = (Vec::<Want<'a, Q, K, V>>::new(), HashTable::new());
+        let hasher = RandomState::default();
         for key in self.keys {
-            slots.push(
-                match self.engine.local.hit(key, accept, |stored, age| from_hit(key, stored, age)) {
-                    Some(hit) => Slot::Hit(hit),
-                    None => Slot::Want(*wanted.entry(key.to_key()).or_insert_with(|| {
-                        wants.push(Want::new(key, self.tags.as_ref().map(|tags| tags(key))));
-                        wants.len() - 1
-                    })),
-                },
-            );
+            if let Some(hit) =
+                self.engine.local.hit(key, accept, |stored, age| from_hit(key, stored, age))
+            {
+                slots.push(Slot::Hit(hit));
+                continue;
+            }
+            if wants.is_empty() && self.engine.remote.as_ref().is_some_and(|tier| !tier.has_local())
+            {
+                wants.reserve(self.keys.len());
+                wanted = HashTable::with_capacity(self.keys.len());
+            }
+            // Only an owned key can be compared, so one is made only if the whole hash is the same.
+            let hash = hasher.hash_one(key);
+            let is_same =
+                |&(own, at): &(u64, usize)| own == hash && key.is_key(&wants[at].key.to_key());
+            let (_, at) = *wanted
+                .entry(hash, is_same, |(hash, _)| *hash)
+                .or_insert((hash, wants.len()))
+                .get();
+            if at == wants.len() {
+                wants.push(Want::new(key, self.tags.as_ref().map(|tags| tags(key))));
+            }
+            slots.push(Slot::Want(at));
         }
         (slots, wants)
     }
@@ -144,7 +163,7 @@ where
         E: Send + Sync + 'static,
     {
         let (slots, mut wants) = self
-            .sort(Accept::Settled { declares: self.tags.is_some() }, |_, stored, age| {
+            .split_hits(Accept::Settled { declares: self.tags.is_some() }, |_, stored, age| {
                 from_hit(stored, age)
             });
         if let Some(tier) = self.engine.remote.as_ref().filter(|tier| !tier.has_local()) {

@@ -101,7 +101,7 @@ impl Freshness {
     }
 
     /// Until when an entry may be served while it is being refreshed.
-    pub fn usable(&self, ttl: Span) -> Span {
+    fn usable(&self, ttl: Span) -> Span {
         Span::from_nanos(ttl.as_nanos() + self.while_revalidate.as_nanos())
     }
 }

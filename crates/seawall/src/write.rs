@@ -63,7 +63,7 @@ impl<K: Key, V: Value> Engine<K, V> {
         notified.inspect_err(|_| keys.iter().for_each(|key| self.invalidate(*key)))
     }
 
-    pub async fn invalidate_all<Q: Lookup<K> + ?Sized>(&self, keys: &[&Q]) -> Result<(), Error> {
+    pub async fn invalidate_keys<Q: Lookup<K> + ?Sized>(&self, keys: &[&Q]) -> Result<(), Error> {
         let notified = self.notify(keys)?;
         keys.iter().for_each(|key| self.invalidate(*key));
         match notified {
@@ -103,7 +103,7 @@ impl<K: Key, V: Value> Engine<K, V> {
         };
         let (count, most_tags) = (values.as_ref().len(), values.as_ref().iter().map(tags).max());
         if count != keys.len() || most_tags > Some(MOST_TAGS) {
-            self.invalidate_all(keys).await?;
+            self.invalidate_keys(keys).await?;
             let uneven =
                 format!("{} keys were given {count} values, and were only invalidated", keys.len());
             return Err(if count == keys.len() {

@@ -48,7 +48,7 @@ impl Stage {
             name = "articles"
             invalidate = [{{ cache = "articles", key = ["id"] }}]
             tags = ["author:{{author_id}}"]
-narrow = true"#,
+            narrow = true"#,
             redis.url(),
             database.url()
         );

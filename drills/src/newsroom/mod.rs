@@ -5,6 +5,7 @@ mod site;
 
 use std::collections::HashMap;
 use std::path::Path;
+use std::time::Duration;
 
 use clap::ValueEnum;
 use parking_lot::Mutex;
@@ -74,7 +75,7 @@ async fn play(subjects: &[Subject], ids: &[Key]) -> Vec<Finding> {
         }
     }
 
-    let micros = |(site, before): (&Site, [_; 2])| {
+    let micros = |(site, before): (&Site, [Duration; 2])| {
         [0, 1].map(|at| (cpu(site)[at] - before[at]).as_secs_f64() * 1e6 / ids.len() as f64)
     };
     let (spent, mut findings) = (Vec::from_iter(sites.iter().zip(before).map(micros)), Vec::new());

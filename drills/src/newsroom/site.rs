@@ -102,7 +102,7 @@ impl Site {
 
     pub async fn queries(&self) -> u64 {
         let ask = async |(_, url): &(Actor, String)| {
-            self.http.get(format!("{url}/queries")).send().await?.json().await
+            self.http.get(format!("{url}/queries")).send().await?.json::<u64>().await
         };
         let counts = join_all(self.servers.iter().map(ask)).await;
         counts.into_iter().sum::<reqwest::Result<u64>>().expect("a process has died")

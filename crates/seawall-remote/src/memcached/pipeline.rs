@@ -49,7 +49,7 @@ impl Pipeline {
     pub fn start(stream: Stream, address: &Address, outage: Arc<Outage>) -> Self {
         let (calls, queued) = mpsc::channel(QUEUE);
         let (meter, fault) = (stream.meter(), Arc::new(OnceLock::new()));
-        let mut task = Task {
+        let mut task = Driver {
             stream,
             queued,
             sent: VecDeque::new(),
@@ -90,7 +90,7 @@ impl Pipeline {
     }
 }
 
-struct Task {
+struct Driver {
     stream: Stream,
     queued: mpsc::Receiver<Call>,
     /// In the order of their answers.
@@ -102,7 +102,7 @@ struct Task {
     outage: Arc<Outage>,
 }
 
-impl Task {
+impl Driver {
     /// Reads even while it cannot write: a server stops reading when its answers are not taken.
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<Infallible>> {
         loop {

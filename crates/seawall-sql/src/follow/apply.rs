@@ -11,8 +11,9 @@ use tokio::task::JoinSet;
 
 use super::FollowError;
 use super::changes::Changes;
-use super::log::{Followed, Setup};
+use super::log::Followed;
 use super::rule::Target;
+use super::setup::Setup;
 use super::watch::Kinds;
 
 /// Past this many, a sweep stands in for the plain keys that are still to be deleted.

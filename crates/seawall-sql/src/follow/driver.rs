@@ -16,9 +16,10 @@ use super::changes::Changes;
 use super::error::database;
 use super::following::Order;
 use super::held::{Batch, Held};
-use super::log::{Followed, Log, Opened, Past, Setup};
+use super::log::{Followed, Log, Opened, Past};
 use super::progress::Progress;
 use super::saved::{self, Saved};
+use super::setup::Setup;
 use super::{FollowError, Following, State};
 
 /// A batch ends at so many keys or events, even in the middle of a transaction.

@@ -6,7 +6,7 @@ use seawall::Seawall;
 use seawall_remote::file::value::{any_url, duration, list, text, truth};
 use seawall_remote::file::{self, Mistake, Table, Value};
 
-use super::log::{check_name, parse_url};
+use super::setup::{check_name, parse_url};
 use super::{FollowError, Follower, Rule};
 
 const KEY: &str = r#"[{ cache = "articles", key = ["id"] }]"#;

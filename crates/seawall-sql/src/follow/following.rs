@@ -11,7 +11,7 @@ use tokio::task::{AbortHandle, JoinHandle};
 use tokio::time::{Instant, timeout};
 
 use super::FollowError;
-use super::log::Setup;
+use super::setup::Setup;
 
 /// How long a follower that is told to stop may take to save its position.
 const LAST_CHANCE: Duration = Duration::from_secs(3);

@@ -55,7 +55,7 @@ impl<L: Log> Held<L> {
         self.weight >= MOST
     }
 
-    pub fn has_unseen(&self) -> bool {
+    fn has_unseen(&self) -> bool {
         !self.unseen.is_empty()
     }
 

@@ -24,6 +24,7 @@ mod postgres;
 mod progress;
 mod rule;
 mod saved;
+mod setup;
 mod template;
 mod watch;
 
@@ -39,8 +40,8 @@ use serde::de::DeserializeOwned;
 use self::attached::Attached;
 pub use self::error::{Checked, FollowError, Problem};
 pub use self::following::{Following, State, Status};
-use self::log::Setup;
 pub use self::rule::Rule;
+use self::setup::Setup;
 
 /// Settings for following one database's log. Cached queries need no rule.
 ///

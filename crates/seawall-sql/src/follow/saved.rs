@@ -7,7 +7,7 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use super::log::Setup;
+use super::setup::Setup;
 
 /// A place in one kind of log.
 pub trait Position: Clone + PartialEq + Display + FromStr + Send + Sync + 'static {

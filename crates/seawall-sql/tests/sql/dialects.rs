@@ -152,6 +152,29 @@ async fn a_write_that_is_cancelled_and_commits_still_invalidates() {
     assert_eq!(texts(&db, NAMES).await, "Bo");
 }
 
+async fn writes_after_a_deadlock_are_invalidated_though_the_transaction_is_dropped(brand: Brand) {
+    let server = Database::start(brand);
+    server.run(NEWS);
+    let db = wrap::<MySql>(&Seawall::local(), &server.url()).await;
+    let rename = |id: u8| AssertSqlSafe(format!("UPDATE authors SET name = 'Cy' WHERE id = {id}"));
+    let (mut victim, mut winner) = (db.begin().await.unwrap(), db.pool().begin().await.unwrap());
+    // The server gives up the transaction that has done less.
+    sqlx::query("UPDATE articles SET title = ''").execute(&mut *winner).await.unwrap();
+    sqlx::query(rename(2)).execute(&mut *winner).await.unwrap();
+    victim.query(rename(1)).execute().await.unwrap();
+    let (lost, won) = tokio::join!(
+        victim.query(rename(2)).execute(),
+        sqlx::query(rename(1)).execute(&mut *winner)
+    );
+    assert!(lost.is_err() && won.is_ok());
+    winner.rollback().await.unwrap();
+
+    assert_eq!(texts(&db, NAMES).await, "Ann Bo");
+    victim.query(rename(2)).execute().await.unwrap();
+    victim.rollback().await.unwrap();
+    assert_eq!(texts(&db, NAMES).await, "Ann Cy");
+}
+
 async fn mysql_features_are_cached_only_where_that_is_safe(brand: Brand) {
     let server = Database::start(brand);
     server.run(NEWS);
@@ -221,6 +244,7 @@ async fn mysql_features_are_cached_only_where_that_is_safe(brand: Brand) {
 }
 
 on_servers! {
+    [MariaDb, MySql]: writes_after_a_deadlock_are_invalidated_though_the_transaction_is_dropped;
     [MariaDb, MySql]: mysql_features_are_cached_only_where_that_is_safe;
 }
 

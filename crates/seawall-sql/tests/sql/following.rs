@@ -13,6 +13,7 @@ use crate::support::{
 };
 
 on_servers! {
+    [Postgres]: only_a_narrow_rule_spares_the_queries_that_name_other_tags;
     [MariaDb, MySql, Postgres]:
         the_old_and_the_new_row_both_count,
         an_instance_without_a_remote_tier_follows_through_its_own_caches,
@@ -256,4 +257,22 @@ async fn an_invalidation_is_repeated_after_a_replicas_lag(brand: Brand) {
     eventually("it is invalidated once", async || !is_cached(&site.articles, &1, []).await).await;
     site.catch_up(&following).await;
     assert_eq!(site.missing().await, "article:1 author:1");
+}
+
+async fn only_a_narrow_rule_spares_the_queries_that_name_other_tags(brand: Brand) {
+    let site = Site::start(brand).await;
+    let db = crate::support::wrap::<sqlx::Postgres>(&site.wall, &site.server.url()).await;
+    let title = async || {
+        let query = db.query_scalar::<String>("SELECT title FROM articles WHERE id = 3");
+        query.tags(["article:3"]).fetch_one().await.unwrap()
+    };
+    for (rule, loads) in [(Site::rule(), 1), (Site::rule().narrow(), 0)] {
+        let following = site.follow([rule]).await;
+        title().await;
+        let before = db.stats().loads;
+        site.write(&following, "UPDATE articles SET title = title || 'x' WHERE id = 1").await;
+        title().await;
+        assert_eq!(db.stats().loads - before, loads);
+        following.stop().await;
+    }
 }

@@ -143,7 +143,7 @@ impl<K: Key, V: Value, E: Send + Sync + 'static> LoadingCache<K, V, E> {
     ) -> Result<Vec<Option<Arc<V>>>, Error<E>> {
         let shared = self.shared();
         let (slots, mut wants) =
-            self.cache.entries(keys).sort(Accept::Usable, |key, stored, age| {
+            self.cache.entries(keys).split_hits(Accept::Usable, |key, stored, age| {
                 shared.note_hit(key, stored, age);
                 stored.value.clone()
             });
@@ -205,7 +205,7 @@ impl<K: Key, V: Value, E: Send + Sync + 'static> LoadingCache<K, V, E> {
         let all = Vec::from_iter(&keys);
         let applied = match settings.is_active() {
             true => engine.outdate_all(&all).await,
-            false => engine.invalidate_all(&all).await,
+            false => engine.invalidate_keys(&all).await,
         };
         let refused = change.end();
         if refused.is_empty() {
@@ -213,7 +213,7 @@ impl<K: Key, V: Value, E: Send + Sync + 'static> LoadingCache<K, V, E> {
         }
         if settings.is_active() {
             // Nothing would replace their old values.
-            engine.invalidate_all(&refused).await?;
+            engine.invalidate_keys(&refused).await?;
         }
         applied.and(Err(Error::QueueFull))
     }

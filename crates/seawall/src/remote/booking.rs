@@ -8,7 +8,6 @@ use tokio::time::Instant;
 
 use super::Remote;
 use super::format::record::unchanged;
-use super::versions::found;
 
 /// No booking reaches this far ahead, so it was made by a clock that is wrong.
 const ABSURD: Duration = Duration::from_secs(2);
@@ -35,7 +34,9 @@ impl Remote {
                     .checked_sub(there.saturating_sub(time))
                     .unwrap_or(here)
             };
-            let Ok(seen) = reply.map(found) else { return Ok(local(there.saturating_sub(slack))) };
+            let Ok(seen) = reply.map(Reply::into_found) else {
+                return Ok(local(there.saturating_sub(slack)));
+            };
 
             let booked = seen.as_deref().and_then(<[u8]>::first_chunk);
             let booked = booked.map(|nanos| Duration::from_nanos(u64::from_le_bytes(*nanos)));

@@ -42,7 +42,7 @@ impl<K: Key, V: Value> Engine<K, V> {
             if !want.is_led() {
                 continue;
             }
-            self.list(tier, want.key, &errand.address);
+            self.enrol(tier, want.key, &errand.address);
             errand.rings = coherence.bell(&errand.address.key).rings();
             match missed {
                 _ if errand.fault.is_some() => {

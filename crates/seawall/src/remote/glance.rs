@@ -1,19 +1,18 @@
 //! A plain hit in the remote tier. It takes no lease and joins no flight, and is to `consult.rs`
 //! what a plain local hit is to `Engine::read`.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::mem::replace;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use futures_util::future::join_all;
 use seawall_local::Lookup;
 use seawall_remote::{Fault, Reply, Request};
 
 use super::coherence::Moment;
-use super::format::names::Address;
+use super::format::names::{Address, LANES};
 use super::look::Sight;
 use super::tier::Tier;
-use super::versions::{Known, Version, Versions, found};
+use super::versions::{Known, Version, Versions};
 use crate::answer::{Answer, Note, Source};
 use crate::cache::{Key, Value};
 use crate::engine::{Engine, Step};
@@ -24,6 +23,9 @@ use crate::load::{Load, bequeath};
 use crate::local::Accept;
 use crate::read::Want;
 use crate::tags::MOST_TAGS;
+
+/// Up to so many declared tags are checked where they come in the replies, with no table.
+const FEW_TAGS: usize = 8;
 
 /// What a glance that missed can tell the read that goes on from it.
 #[derive(Default)]
@@ -51,6 +53,8 @@ struct Glance<'e, K, V> {
     first: Option<Box<Sight>>,
 }
 
+type Paired<'e, 'w, 'a, Q, K, V> = (Glance<'e, K, V>, &'w mut Want<'a, Q, K, V>);
+
 impl<K: Key, V: Value> Engine<K, V> {
     /// Answers the want if the remote tier has a value that it would `accept`. Hundreds of these
     /// may be waiting at once, so nothing large lives across an await.
@@ -62,18 +66,24 @@ impl<K: Key, V: Value> Engine<K, V> {
         accept: Accept,
     ) -> Result<(), Error<E>> {
         let Some(mut glance) = self.begin_glance(tier, want, accept)? else { return Ok(()) };
-        if want.declared.is_none() {
-            let (entry, clear) = (&glance.address.key, tier.space.lane_key(glance.lane));
-            let asking =
-                tier.space.remote.ask([Request::get(entry.clone()), Request::get(clear.clone())]);
-            let mut replies = asking.await.into_iter();
-            if let (Some(entry), Some(clear)) = (replies.next(), replies.next())
-                && glance.end_plainly(want, entry, &Version::read(clear))
+        let (names, tags) =
+            (&tier.space.remote.names, want.declared.as_deref().unwrap_or_default());
+        if tags.len() <= FEW_TAGS {
+            let keys = [glance.address.key.clone(), tier.space.lane_key(glance.lane).clone()];
+            let keys = keys.into_iter().chain(tags.iter().flat_map(|tag| names.tag_keys(tag)));
+            let asking = tier.space.remote.ask(keys.map(Request::get));
+            if let [entry, clear, of_tags @ ..] = &mut asking.await[..]
+                && glance.end_plainly(
+                    want,
+                    replace(entry, Ok(Reply::Done)),
+                    &Version::read(clear),
+                    of_tags,
+                )
             {
                 return Ok(());
             }
         }
-        Box::pin(glance.end_with_tags(want)).await;
+        Box::pin(end_with_tags(&mut [(glance, want)])).await;
         Ok(())
     }
 
@@ -90,24 +100,21 @@ impl<K: Key, V: Value> Engine<K, V> {
                 if want.declared.is_none() { &mut plain } else { &mut tagged }.push((glance, want));
             }
         }
-        let lanes = BTreeSet::from_iter(plain.iter().map(|(glance, _)| glance.lane));
+        let lanes = plain.iter().fold(0_u64, |lanes, (glance, _)| lanes | 1 << glance.lane);
+        let lanes = Vec::from_iter((0..LANES as u8).filter(|lane| lanes >> lane & 1 == 1));
         let keys = lanes.iter().map(|lane| tier.space.lane_key(*lane));
         let keys = keys.chain(plain.iter().map(|(glance, _)| &glance.address.key));
-        let requests: Vec<_> = keys.cloned().map(Request::get).collect();
-
-        let mut replies = tier.space.remote.ask(requests).await.into_iter();
+        let asking = tier.space.remote.ask(keys.cloned().map(Request::get));
+        let mut replies = asking.await.into_iter();
         let clears =
-            BTreeMap::from_iter(lanes.into_iter().zip(replies.by_ref().map(Version::read)));
+            Vec::from_iter(replies.by_ref().take(lanes.len()).map(|reply| Version::read(&reply)));
         for ((mut glance, want), entry) in plain.into_iter().zip(replies) {
-            if !glance.end_plainly(want, entry, &clears[&glance.lane]) {
+            let clear = &clears[lanes.partition_point(|lane| *lane < glance.lane)];
+            if !glance.end_plainly(want, entry, clear, &[]) {
                 tagged.push((glance, want));
             }
         }
-        let mut ends = Vec::with_capacity(tagged.len());
-        for (glance, want) in &mut tagged {
-            ends.push(glance.end_with_tags(want));
-        }
-        join_all(ends).await;
+        end_with_tags(&mut tagged).await;
         Ok(())
     }
 
@@ -183,24 +190,59 @@ impl<K: Key, V: Value> Engine<K, V> {
                 && (is_get || self.local.find(values, key, None, |_, _| ()).is_none());
             is_free.then(|| fence.start(key.to_key(), tier.copying.clone(), None, Need::Copy))
         })?;
-        self.list(tier, key, address);
+        self.enrol(tier, key, address);
         Some(lead)
     }
 }
 
+/// Looks with the versions of the declared tags, or of those that a first look has shown.
+async fn end_with_tags<K: Key, V: Value, Q: Lookup<K> + ?Sized>(
+    all: &mut [Paired<'_, '_, '_, Q, K, V>],
+) {
+    let Some(space) = all.first().map(|(glance, _)| &glance.tier.space) else { return };
+    let (mut versions, mut addresses) = (Versions::default(), Vec::new());
+    for (glance, want) in all.iter().filter(|(glance, _)| glance.first.is_none()) {
+        want.declared.iter().flatten().for_each(|tag| versions.want_tag(&space.remote.names, tag));
+        addresses.push(&glance.address);
+    }
+    let mut new =
+        if addresses.is_empty() { Vec::new() } else { space.look(&addresses, &mut versions).await }
+            .into_iter();
+
+    let is_new = Vec::from_iter(all.iter().map(|(glance, _)| glance.first.is_none()));
+    let mut seen =
+        Vec::from_iter(all.iter_mut().filter_map(|(glance, _)| Some(Ok(*glance.first.take()?))));
+    if !seen.is_empty() {
+        space.look_again(&mut seen, &mut versions).await;
+    }
+    let mut seen = seen.into_iter();
+    for ((glance, want), is_new) in all.iter_mut().zip(is_new) {
+        let sight = if is_new { new.next() } else { seen.next() };
+        sight.iter().for_each(|sight| glance.end(want, sight.as_ref()));
+    }
+}
+
 impl<K: Key, V: Value> Glance<'_, K, V> {
-    /// Returns false if the value's tags have yet to be checked.
+    /// `of_tags` has the replies for each declared tag's keys. Returns false if the value has other
+    /// tags, or seems invalid.
     #[inline]
     fn end_plainly<Q: Lookup<K> + ?Sized>(
         &mut self,
         want: &mut Want<'_, Q, K, V>,
         entry: Result<Reply, Fault>,
         clear: &Known,
+        of_tags: &[Result<Reply, Fault>],
     ) -> bool {
-        match (entry.map(found), clear) {
+        match (entry.map(Reply::into_found), clear) {
             (Ok(None), Ok(clear)) => want.missed = Missed::Empty(self.lane, *clear),
             (Ok(raw), Ok(clear)) => {
-                let sight = self.tier.space.glimpse(&self.address, raw, self.lane, *clear);
+                let version = |tag: &str| {
+                    let at = want.declared.iter().flatten().position(|declared| declared == tag)?;
+                    let [own, epoch] = of_tags.as_chunks().0.get(at)?.each_ref().map(Version::read);
+                    Some(Version::of_tag(own.ok()??, epoch.ok()??))
+                };
+                let sight =
+                    self.tier.space.glimpse(&self.address, raw, (self.lane, *clear), version);
                 if sight.is_unproven() {
                     self.first = Some(Box::new(sight));
                     return false;
@@ -210,18 +252,6 @@ impl<K: Key, V: Value> Glance<'_, K, V> {
             (Err(ref fault), _) | (_, &Err(ref fault)) => self.end(want, Err(fault)),
         }
         true
-    }
-
-    /// Looks with the versions of the declared tags, or of those that a first look has shown.
-    async fn end_with_tags<Q: Lookup<K> + ?Sized>(&mut self, want: &mut Want<'_, Q, K, V>) {
-        let (space, mut versions) = (&self.tier.space, Versions::default());
-        want.declared.iter().flatten().for_each(|tag| versions.want_tag(&space.remote.names, tag));
-        let mut sights = Vec::from_iter(self.first.take().map(|sight| Ok(*sight)));
-        match sights.is_empty() {
-            true => sights = space.look(&[&self.address], &mut versions).await,
-            false => space.look_again(&mut sights, &mut versions).await,
-        }
-        self.end(want, sights[0].as_ref());
     }
 
     #[inline]

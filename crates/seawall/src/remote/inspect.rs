@@ -10,7 +10,7 @@ use seawall_remote::{Fault, Key, Request};
 
 use super::format::readings;
 use super::format::record::{self, Body, Head};
-use super::versions::{Versions, found, server_ttl};
+use super::versions::{Versions, server_ttl};
 use super::{Remote, Untyped};
 use crate::admin::{EntryState, Inspected, InspectedValue, KeyText};
 use crate::codec::{self, Codec};
@@ -35,7 +35,7 @@ impl Remote {
 
     async fn holds_any(&self, keys: &[Key]) -> Result<bool, Fault> {
         let replies = self.ask(Vec::from_iter(keys.iter().cloned().map(Request::get))).await;
-        replies.into_iter().try_fold(false, |any, reply| Ok(any | found(reply?).is_some()))
+        replies.into_iter().try_fold(false, |any, reply| Ok(any | reply?.into_found().is_some()))
     }
 
     pub async fn is_tag_in_use(&self, tag: &str) -> Result<bool, Fault> {
@@ -101,7 +101,7 @@ impl Untyped {
             .await
         {
             let parse = |raw: Bytes| record::parse(&raw).map(|(head, at)| (head, raw.slice(at..)));
-            let record = found(reply?).map(parse);
+            let record = reply?.into_found().map(parse);
             record.iter().flatten().for_each(|(head, _)| space.want_versions(head, &mut versions));
             records.push(record);
         }

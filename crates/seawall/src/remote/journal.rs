@@ -24,7 +24,6 @@ use super::format::names::{Names, STRIPES};
 use super::queue::Invalidation;
 use super::space::Space;
 use super::tier::Tier;
-use super::versions::found;
 use crate::cache::{Key, Value};
 use crate::error::Error;
 
@@ -191,7 +190,7 @@ impl<K: Key, V: Value> Tier<K, V> {
     /// The stripe's journal, which is made if it is missing and renewed if it is old.
     pub async fn journal(&self, stripe: usize) -> Result<Journal, Fault> {
         let (remote, key) = (&self.space.remote, self.space.journals.keys[stripe].clone());
-        let seen = found(remote.ask([Request::get(key.clone())]).await.remove(0)?);
+        let seen = remote.ask([Request::get(key.clone())]).await.remove(0)?.into_found();
         let now = remote.router.time(&key);
         if let Some(journal) = seen.as_deref().and_then(Journal::parse) {
             if journal.expires < now + LIFE / 2 {

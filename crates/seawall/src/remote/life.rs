@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::format::journal::Journal;
 use super::format::names::{Holds, Names};
 use super::format::record;
-use super::plain::POSITION_LIFE;
+use super::position::POSITION_LIFE;
 use super::versions::{Version, server_ttl};
 
 /// Servers round a time to live up, by at most this many milliseconds.

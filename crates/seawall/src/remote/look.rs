@@ -7,7 +7,7 @@ use super::format::names::Address;
 use super::format::record::{self, Body, Head, Id, Token};
 use super::lease::LEASE;
 use super::space::Space;
-use super::versions::{Version, Versions, found};
+use super::versions::{Version, Versions};
 
 /// What an entry's key held.
 #[derive(Default)]
@@ -106,7 +106,7 @@ impl Space {
         let mut is_settled = true;
         for (address, reply) in addresses.iter().zip(replies) {
             sights.push(reply.and_then(|reply| {
-                let mut sight = Sight::new(found(reply), address);
+                let mut sight = Sight::new(reply.into_found(), address);
                 sight.now = self.remote.router.time(&address.key);
                 if let Some(head) = &sight.head {
                     let up_for =
@@ -126,19 +126,20 @@ impl Space {
         sights
     }
 
-    /// What a key held, judged by one lane's version alone. A value with tags, or of another lane,
-    /// does not yet hold.
+    /// What a key held, judged by one lane's version and by those of some tags. A value with other
+    /// tags, or of another lane, does not yet hold.
     #[inline]
     pub fn glimpse(
         &self,
         address: &Address,
         raw: Option<Bytes>,
-        lane: u8,
-        clear: Option<Version>,
+        (lane, clear): (u8, Option<Version>),
+        version: impl Fn(&str) -> Option<Id>,
     ) -> Sight {
         let mut sight = Sight::new(raw, address);
         if let (Some(head), Some(clear)) = (&sight.head, clear) {
-            sight.holds = head.tags.is_empty() && head.clear == Some((lane, Id(clear.id)));
+            sight.holds = head.clear == Some((lane, Id(clear.id)))
+                && head.tags.iter().all(|(tag, id)| version(tag) == Some(*id));
         }
         sight.now = self.remote.router.time(&address.key);
         sight

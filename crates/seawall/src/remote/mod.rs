@@ -1,6 +1,7 @@
 //! The remote tier: what an instance does with a store to keep the promises across processes.
 //! ARCHITECTURE.md has the map.
 
+mod ask;
 mod bid;
 mod booking;
 mod claim;
@@ -8,7 +9,9 @@ mod claims;
 mod coherence;
 mod consult;
 mod directory;
+mod enrol;
 mod fill;
+mod foreign;
 pub(crate) mod format;
 mod glance;
 mod inspect;
@@ -18,7 +21,8 @@ mod life;
 mod look;
 mod modify;
 mod outdate;
-mod plain;
+mod position;
+mod promote;
 mod proof;
 mod purge;
 mod queue;

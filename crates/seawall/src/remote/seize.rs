@@ -15,7 +15,7 @@ use super::lease::{Lease, Record};
 use super::look::Sight;
 use super::queue::Ticket;
 use super::tier::Tier;
-use super::versions::{Versions, found};
+use super::versions::Versions;
 use crate::cache::{Key, Value};
 use crate::engine::Engine;
 use crate::error::Error;
@@ -84,7 +84,7 @@ impl<'t, K: Key, V: Value> Notified<'t, K, V> {
         let mut claims = Claims::new(space, Versions::default(), remote.coherence.moment(), learns);
         let (mut requests, mut needs) = (Vec::new(), Versions::default());
         for (at, address) in addresses.iter().enumerate() {
-            engine.list(tier, keys[at], address);
+            engine.enrol(tier, keys[at], address);
             needs.want(space.lane_key(space.lane(&address.key)));
             taggings[at].names().for_each(|tag| needs.want_tag(&remote.names, tag));
             if taggings[at].is_open {
@@ -103,7 +103,7 @@ impl<'t, K: Key, V: Value> Notified<'t, K, V> {
         for (claim, tagging) in claims.list.iter_mut().zip(taggings) {
             if tagging.is_open
                 && let Some(Ok(old)) = replies.next()
-                && let Some(head) = Sight::new(found(old), &claim.address).head
+                && let Some(head) = Sight::new(old.into_found(), &claim.address).head
                 && (head.declared || !head.tags.is_empty())
             {
                 tagging.keep(head.tags.into_iter().map(|(tag, _)| tag).collect(), head.declared);

@@ -5,8 +5,6 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use foldhash::HashMap;
-use futures_util::FutureExt;
-use futures_util::future::Either;
 use seawall_remote::{Condition, Fault, Key, Put, Replies, Reply, Request};
 
 use super::Remote;
@@ -41,8 +39,17 @@ impl Version {
     }
 
     #[inline]
-    pub(super) fn read(reply: Result<Reply, Fault>) -> Known {
-        Ok(found(reply?).map(|bytes| Self::parse(&bytes)))
+    pub(super) fn read(reply: &Result<Reply, Fault>) -> Known {
+        match reply {
+            Ok(Reply::Found(Some(bytes))) => Ok(Some(Self::parse(bytes))),
+            other => other.clone().map(|_| None),
+        }
+    }
+
+    /// What an entry records for a tag, given what the tag's own key and its epoch's hold.
+    #[inline]
+    pub(super) fn of_tag(own: Self, epoch: Self) -> Id {
+        Id(own.id ^ epoch.id.rotate_left(32))
     }
 
     fn to_bytes(self) -> Bytes {
@@ -79,8 +86,7 @@ impl Versions {
     }
 
     pub fn want_tag(&mut self, names: &Names, tag: &str) {
-        self.want(&names.tag(tag));
-        self.want(&names.epochs[Names::stripe(tag)]);
+        names.tag_keys(tag).iter().for_each(|key| self.want(key));
     }
 
     /// Has the next [`fetch`](Self::fetch) read again the keys that `other` wants.
@@ -103,12 +109,17 @@ impl Versions {
     /// `None` also if it was never fetched.
     #[inline]
     pub fn id(&self, key: &Key) -> Result<Option<Id>, Fault> {
-        Ok(self.known.get(key).cloned().transpose()?.flatten().map(|version| Id(version.id)))
+        Ok(self.get(key)?.map(|version| Id(version.id)))
+    }
+
+    #[inline]
+    fn get(&self, key: &Key) -> Known {
+        self.known.get(key).cloned().unwrap_or(Ok(None))
     }
 
     pub fn of_tag(&self, names: &Names, tag: &str) -> Result<Option<Id>, Fault> {
-        let (own, epoch) = (self.id(&names.tag(tag))?, self.id(&names.epochs[Names::stripe(tag)])?);
-        Ok(own.zip(epoch).map(|(own, epoch)| Id(own.0 ^ epoch.0.rotate_left(32))))
+        let [own, epoch] = names.tag_keys(tag).each_ref().map(|key| self.get(key));
+        Ok(own?.zip(epoch?).map(|(own, epoch)| Version::of_tag(own, epoch)))
     }
 
     /// Reads the wanted versions in one round trip with `others`, whose replies it returns.
@@ -117,7 +128,7 @@ impl Versions {
         others.extend(self.wanted.iter().cloned().map(Request::get));
         let mut replies = remote.ask(others).await;
         for (key, reply) in self.wanted.drain(..).zip(replies.drain(count..)) {
-            self.known.insert(key, Version::read(reply));
+            self.known.insert(key, Version::read(&reply));
         }
         replies
     }
@@ -161,48 +172,5 @@ impl Versions {
             }
         }
         drop(remote.router.send(requests));
-    }
-}
-
-#[inline]
-pub(super) fn found(reply: Reply) -> Option<Bytes> {
-    if let Reply::Found(bytes) = reply { bytes } else { None }
-}
-
-impl Remote {
-    /// Sends requests whose replies will be believed. One fails if this instance has an
-    /// invalidation of its key that the node has not confirmed.
-    #[inline]
-    pub(super) fn ask<I: IntoIterator<Item = Request>>(
-        &self,
-        requests: I,
-    ) -> impl Future<Output = Replies> + use<'_, I> {
-        let rewinds = self.queue.rewinds();
-        let replies = match self.queue.is_busy() {
-            true => Either::Left(Box::pin(self.ask_warily(requests.into_iter().collect()))),
-            false => Either::Right(self.router.send(requests)),
-        };
-        replies.map(move |mut replies| {
-            // What is owed since the restart was not yet in doubt when these were sent.
-            if self.queue.rewinds() != rewinds {
-                replies.fill(Err(Fault::unavailable("a node restarted during the read")));
-            }
-            replies
-        })
-    }
-
-    async fn ask_warily(&self, mut requests: Vec<Request>) -> Replies {
-        let reaches = self.queue.reaches(&requests, self.deadline).await;
-        let sent = Vec::from_iter(reaches.iter().map(|reach| self.router.shields(*reach)));
-        let mut is_sent = sent.iter();
-        requests.retain(|_| is_sent.next() == Some(&true));
-        let mut replies = self.router.send(requests).await.into_iter();
-        let doubt = Fault::unavailable("an invalidation of the key is queued");
-        // A fence may have fallen while they were on their way.
-        let reply = |(is_sent, reach): (bool, _)| {
-            let reply = is_sent.then(|| replies.next()).flatten();
-            reply.filter(|_| self.router.shields(reach)).unwrap_or_else(|| Err(doubt.clone()))
-        };
-        sent.into_iter().zip(reaches).map(reply).collect()
     }
 }

@@ -49,7 +49,7 @@ impl First {
 pub struct Loading {
     step: Step,
     db: Database,
-    articles: LoadingCache<i64, Article, crate::reply::Failure>,
+    articles: LoadingCache<i64, Article, newsroom::reply::Failure>,
     fronts: Cache<String, Vec<i64>>,
 }
 

@@ -108,11 +108,11 @@ fn listing_is_decoded_in_pages() {
 }
 
 #[test]
-fn ttl_is_rounded_up_and_never_becomes_a_timestamp() {
-    let millis = |millis| expiry(Some(Duration::from_millis(millis)));
-    assert_eq!([millis(0), millis(1), millis(1000), millis(1001)], [1, 1, 1, 2]);
-    assert_eq!([millis(2_592_000_000), millis(2_592_000_001)], [2_592_000, 0]);
-    assert_eq!([expiry(None), expiry(Some(Duration::MAX))], [0, 0]);
+fn a_ttl_of_over_30_days_becomes_a_time_if_the_server_can_hold_that() {
+    let now = std::time::SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs();
+    assert_eq!([0, 1, 2_592_000].map(Some).map(frame::expiry), [1, 1, 2_592_000]);
+    assert!(frame::expiry(Some(2_592_001)) > now + 2_592_000);
+    assert_eq!([None, Some(1 << 31), Some(u64::MAX)].map(frame::expiry), [0; 3]);
 }
 
 /// Retrievals of values made of bits of the protocol, with their transcript and their answers.

@@ -25,8 +25,9 @@ use self::table::Table;
 use super::changes::Changes;
 use super::driver::gather;
 use super::error::{database, refuse};
-use super::log::{Followed, LONG_PATIENCE, Log, Opened, Past, Setup, promptly, within};
+use super::log::{Followed, LONG_PATIENCE, Log, Opened, Past, promptly, within};
 use super::saved::{Position, Saved};
+use super::setup::Setup;
 use super::watch::Kinds;
 use super::{Checked, FollowError, Problem};
 

@@ -8,8 +8,9 @@ use crate::catalog::facts::{Fact, queries};
 use crate::catalog::{Catalog, Id, id};
 use crate::dialect::Dialect;
 use crate::follow::cell::{Charset, Kind};
-use crate::follow::log::{Followed, Setup};
+use crate::follow::log::Followed;
 use crate::follow::rule::Action;
+use crate::follow::setup::Setup;
 use crate::follow::watch::Kinds;
 
 const COLUMNS: &str = "SELECT c.table_name, table_type, column_name, data_type, column_type,

@@ -10,7 +10,8 @@ use super::gtid::Gtids;
 use crate::catalog::facts::Fact;
 use crate::follow::FollowError;
 use crate::follow::error::database;
-use crate::follow::log::{Followed, LONG_PATIENCE, Setup, promptly, within};
+use crate::follow::log::{Followed, LONG_PATIENCE, promptly, within};
+use crate::follow::setup::Setup;
 
 pub struct Server {
     connection: Conn,

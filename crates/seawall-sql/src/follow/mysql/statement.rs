@@ -4,7 +4,7 @@ use super::schema::Schema;
 use crate::catalog::Id;
 use crate::dialect::Dialect;
 use crate::follow::changes::Changes;
-use crate::follow::log::Setup;
+use crate::follow::setup::Setup;
 use crate::statement::Change;
 use crate::statement::words::{Words, leading};
 

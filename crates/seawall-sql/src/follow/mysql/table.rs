@@ -7,8 +7,8 @@ use super::image::{self, Layout, Slot};
 use super::schema::Schema;
 use crate::catalog::{self, ForeignKey, Id, id};
 use crate::follow::changes::Changes;
-use crate::follow::log::Setup;
 use crate::follow::rule::{Action, Target};
+use crate::follow::setup::Setup;
 use crate::follow::watch::{Column, Watch};
 use crate::tags;
 

@@ -4,7 +4,8 @@ use super::schema::Schema;
 use super::server::{NAME, Server};
 use crate::catalog::facts::Fact;
 use crate::follow::Problem;
-use crate::follow::log::{Followed, Setup};
+use crate::follow::log::Followed;
+use crate::follow::setup::Setup;
 
 const SETTINGS: &str = "SELECT current_setting('server_version_num'), current_setting('wal_level'),
     current_setting('synchronous_standby_names'), quote_ident(current_user),
@@ -96,7 +97,7 @@ pub async fn of_tables(
             Some("unpublished") => format!(
                 "-- Before the rest, give {name} a unique index with the columns that rules use, and run: {statement} USING INDEX …"
             ),
-            Some("stored") if found.as_ref().is_some_and(|[.., has_them]| has_them != "true") => {
+            Some("stored") if found.as_ref().is_some_and(|[_, _, has_them]| has_them != "true") => {
                 format!("{alter} SET ({GENERATED}); {statement} FULL;")
             }
             _ => format!("{statement} FULL;"),

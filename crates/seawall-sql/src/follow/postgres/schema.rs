@@ -10,8 +10,9 @@ use crate::catalog::Catalog;
 use crate::catalog::facts::{Fact, queries};
 use crate::dialect::Dialect;
 use crate::follow::cell::{Charset, Kind};
-use crate::follow::log::{Followed, Setup};
+use crate::follow::log::Followed;
 use crate::follow::rule::Action;
+use crate::follow::setup::Setup;
 use crate::follow::watch::Kinds;
 
 /// A table and all that is below it, itself first: oid, name, kind and persistence.

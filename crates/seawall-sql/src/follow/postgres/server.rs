@@ -9,7 +9,8 @@ use crate::catalog::facts::Fact;
 use crate::db::backend::Driver;
 use crate::follow::FollowError;
 use crate::follow::error::database;
-use crate::follow::log::{Followed, LONG_PATIENCE, Setup, promptly, within};
+use crate::follow::log::{Followed, LONG_PATIENCE, promptly, within};
+use crate::follow::setup::Setup;
 
 /// The follower's `application_name`.
 pub const NAME: &str = "seawall";

@@ -6,7 +6,8 @@ use pgwire_replication::{Lsn, PgWireError, ReplicationClient};
 
 use super::server::Server;
 use crate::follow::error::database;
-use crate::follow::log::{Followed, Setup, promptly};
+use crate::follow::log::{Followed, promptly};
+use crate::follow::setup::Setup;
 use crate::follow::{FollowError, Problem};
 
 const STATE: &str = "SELECT active::text, coalesce(wal_status = 'lost', false)::text,

@@ -5,8 +5,8 @@ use super::schema::Schema;
 use crate::catalog::id;
 use crate::follow::cell::{Cell, Kind};
 use crate::follow::changes::Changes;
-use crate::follow::log::Setup;
 use crate::follow::rule::Action;
+use crate::follow::setup::Setup;
 use crate::follow::watch::{Column, Watch};
 
 pub struct Table {

@@ -12,7 +12,8 @@ use crate::follow::cell::{Cell, Cells};
 use crate::follow::changes::Changes;
 use crate::follow::driver::BATCH;
 use crate::follow::error::database;
-use crate::follow::log::{Followed, Setup};
+use crate::follow::log::Followed;
+use crate::follow::setup::Setup;
 
 /// `since` is a position, or the id of a transaction.
 pub async fn warm(setup: &Setup, since: &str) -> Followed<u64> {

@@ -8,6 +8,16 @@ use serde::ser::{self, Serialize};
 
 use crate::error::Error;
 
+/// By byte. Braces would choose the node on Redis Cluster.
+const IS_SPECIAL: [bool; 256] = {
+    let (mut table, mut byte) = ([false; 256], 0_u8);
+    while byte < 0x80 {
+        table[byte as usize] = matches!(byte, 0..=b' ' | 0x7f | b'!' | b'#' | b'%' | b'\''..=b'*' | b':' | b'=' | b'[' | b']' | b'^' | b'{' | b'}' | b'~');
+        byte += 1;
+    }
+    table
+};
+
 /// Appends `key` to `out`.
 #[inline]
 pub fn write<K: Serialize + ?Sized>(key: &K, out: &mut Key) -> Result<(), Unfit> {
@@ -17,11 +27,7 @@ pub fn write<K: Serialize + ?Sized>(key: &K, out: &mut Key) -> Result<(), Unfit>
 /// Appends `text`, with `%XX` for each byte that means something here or to a server, but `spared`.
 #[inline]
 pub fn escape(text: &str, spared: &[u8], out: &mut Key) {
-    // Braces would choose the node on Redis Cluster.
-    let is_special = |byte: &u8| {
-        matches!(byte, 0..=b' ' | 0x7f | b'!' | b'#' | b'%' | b'\''..=b'*' | b':' | b'=' | b'[' | b']' | b'^' | b'{' | b'}' | b'~')
-            && !spared.contains(byte)
-    };
+    let is_special = |byte: &u8| IS_SPECIAL[usize::from(*byte)] && !spared.contains(byte);
     for run in text.as_bytes().split_inclusive(is_special) {
         match run.split_last() {
             Some((last, plain)) if is_special(last) => {

@@ -116,6 +116,12 @@ impl Names {
         self.named(b"!tag:", name)
     }
 
+    /// The tag's own key and its epoch's, of which its version is made.
+    #[inline]
+    pub fn tag_keys(&self, name: &str) -> [Key; 2] {
+        [self.tag(name), self.epochs[Self::stripe(name)].clone()]
+    }
+
     fn named(&self, kind: &[u8], name: &str) -> Key {
         let mut key = self.namespace.clone();
         key.push(kind);

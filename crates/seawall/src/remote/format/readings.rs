@@ -18,7 +18,7 @@ pub fn of(typed: &str, route_by: Option<&Part>) -> BTreeSet<Key> {
     let mut texts = vec![Key::default()];
     for (at, part) in typed.split(':').enumerate() {
         let label = part.find('=').map_or(0, |at| at + 1);
-        let quoted = [part[..label].as_bytes(), &as_text(&part[label..])].concat();
+        let quoted = [&part.as_bytes()[..label], &as_text(&part[label..])].concat();
         let mut forms = BTreeSet::from([part.as_bytes(), &quoted]);
         forms.retain(|form| !form.is_empty() && is_sendable(form));
         if texts.len() * forms.len() > MOST_TEXTS {
