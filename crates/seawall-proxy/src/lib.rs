@@ -33,3 +33,14 @@ pub use proxy::{Options, Proxy};
 /// Why a file cannot be used, or an address cannot be listened on.
 pub use seawall_remote::file::Mistake as Error;
 pub use stats::describe_stats;
+
+/// For `fuzz/`.
+#[cfg(fuzzing)]
+pub mod fuzz {
+    pub use crate::link::fuzz::replies;
+
+    /// Whether twemproxy's file is valid. It looks up no server.
+    pub fn nutcracker(path: &std::path::Path) -> bool {
+        crate::config::nutcracker::read(path).is_ok()
+    }
+}

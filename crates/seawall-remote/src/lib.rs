@@ -45,3 +45,10 @@ pub use router::{
 pub use store::{Connection, Facts, Layout, Limits, Listener, Placement, Status, Store};
 
 pub use crate::url::Credentials;
+
+/// For `fuzz/`.
+#[cfg(fuzzing)]
+pub mod fuzz {
+    pub use crate::memcached::fuzz::memcached;
+    pub use crate::redis::cluster::fuzz as cluster;
+}

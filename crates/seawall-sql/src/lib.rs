@@ -28,6 +28,8 @@ mod catalog;
 mod db;
 mod dialect;
 mod follow;
+#[cfg(fuzzing)]
+pub mod fuzz;
 mod reason;
 mod statement;
 mod tags;

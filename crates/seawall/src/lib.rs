@@ -72,6 +72,8 @@ pub use error::Error;
 pub use loading::{Batched, BoxError, Listed, Loader, LoadingCache, Progress};
 pub use origin::{BreakerState, Origin, OriginBuilder, OriginStats};
 pub use remote::RemoteStatus;
+#[cfg(fuzzing)]
+pub use remote::fuzz;
 pub use seawall_local::{Cause, Lookup};
 pub use seawall_macros::{cache_put, cached, invalidates};
 pub use seawall_monitor::{self as monitor, Monitor};

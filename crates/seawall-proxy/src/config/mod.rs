@@ -1,6 +1,6 @@
 //! The proxy's pools, from twemproxy's file or from `seawall.toml`.
 
-mod nutcracker;
+pub(crate) mod nutcracker;
 mod tls;
 mod toml;
 

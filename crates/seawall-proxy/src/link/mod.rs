@@ -1,5 +1,7 @@
 //! One connection to one server, which all of a worker's clients share.
 
+#[cfg(fuzzing)]
+pub mod fuzz;
 mod login;
 mod queue;
 mod reader;

@@ -26,7 +26,7 @@ type Surprise = String;
 pub struct Reader {
     dialect: Dialect,
     /// Replies are slices of it, not copies.
-    input: BytesMut,
+    pub(super) input: BytesMut,
     needed: usize,
     resp: resp::Replies,
     /// Whether the header of a Redis retrieval has been read.

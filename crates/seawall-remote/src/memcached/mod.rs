@@ -4,6 +4,8 @@
 //! apart.
 
 mod batch;
+#[cfg(fuzzing)]
+pub mod fuzz;
 mod listing;
 mod pipeline;
 pub(crate) mod wire;

@@ -160,6 +160,18 @@ fn slot(key: &[u8]) -> usize {
         % SLOTS
 }
 
+/// Any text as the answer to `CLUSTER NODES`, and as a redirection.
+#[cfg(fuzzing)]
+pub fn fuzz(text: &str) {
+    let from = Address::Tcp { host: "h".into(), port: 1 };
+    let members = members(text, &from);
+    if members.iter().any(|member| !member.slots.is_empty()) {
+        let Layout { nodes, place, .. } = layout(&members);
+        assert!(place(text.as_bytes()) < nodes.len());
+    }
+    Cluster { members: members.into() }.target(text, &from);
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

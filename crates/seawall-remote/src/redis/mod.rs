@@ -4,7 +4,7 @@
 //! clients hide which node answered, and a node's identity is what makes its data trustworthy.
 
 mod batch;
-mod cluster;
+pub(crate) mod cluster;
 mod connection;
 mod detect;
 mod errors;

@@ -14,6 +14,8 @@ mod driver;
 mod error;
 mod file;
 mod following;
+#[cfg(fuzzing)]
+pub mod fuzz;
 mod held;
 mod lag;
 mod log;

@@ -13,6 +13,8 @@ mod enrol;
 mod fill;
 mod foreign;
 pub(crate) mod format;
+#[cfg(fuzzing)]
+pub mod fuzz;
 mod glance;
 mod inspect;
 mod journal;

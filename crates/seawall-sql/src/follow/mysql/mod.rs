@@ -2,8 +2,8 @@
 
 mod checks;
 mod files;
-mod gtid;
-mod image;
+pub(super) mod gtid;
+pub(super) mod image;
 mod schema;
 mod server;
 mod statement;

@@ -1,8 +1,8 @@
 //! PostgreSQL's logical replication.
 
 mod checks;
-mod pgoutput;
-mod position;
+pub(super) mod pgoutput;
+pub(super) mod position;
 mod schema;
 mod server;
 mod slot;
