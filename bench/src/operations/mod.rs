@@ -152,6 +152,14 @@ async fn race(ours: &Ours, bare: &Bare, operation: Operation, shape: Shape) -> R
     }
 
     let unused = Cell::new(fastrand::usize(1 << 30..1 << 39));
+    // A cache that is still growing pays for new pages of memory.
+    if operation == Miss && matches!(bare, Bare::Quick(_)) {
+        for first in (0..2 * ours::ROOM).step_by(shape.batch) {
+            let keys = shape.keys(unused.get() - 4 * ours::ROOM + first);
+            ours.call(Miss, &keys).await?;
+            bare.call(0, Miss, &keys, shape, &ours.page).await?;
+        }
+    }
     let turn = async |is_ours: bool| -> Result<f64> {
         let (began, known, unused) = (Instant::now(), &known, &unused);
         let task = async |task: usize| {

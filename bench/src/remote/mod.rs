@@ -92,7 +92,7 @@ pub const BATCHES: Part = Part {
 
 pub const WATCHING: Part = Part {
     title: "Remote hits on Redis, watched",
-    ratios: &[(Watched, GetOrLoad), (Traced, GetOrLoad)],
+    ratios: &[(Watched, GetOrLoad), (Traced, InRequest)],
     ..REDIS_HITS
 };
 

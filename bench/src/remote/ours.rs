@@ -1,6 +1,8 @@
 //! Seawall's ways of reading.
 
+use std::future::poll_fn;
 use std::ops::Range;
+use std::pin::pin;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
@@ -28,6 +30,7 @@ pub mod call {
     pub const BATCH_GET: u8 = 4;
     pub const WATCHED: u8 = 5;
     pub const TRACED: u8 = 6;
+    pub const IN_REQUEST: u8 = 7;
 }
 
 pub enum Tiers {
@@ -81,7 +84,9 @@ impl<const CALL: u8> Ours<CALL> {
                 _ => cache.entries(keys).set(values).await?,
             }
         }
-        let _watcher = (CALL >= call::WATCHED).then(|| Watcher::start(&wall)).transpose()?;
+        let _watcher = matches!(CALL, call::WATCHED | call::TRACED)
+            .then(|| Watcher::start(&wall))
+            .transpose()?;
         Ok(Self { cache, articles: articles.clone(), _watcher })
     }
 }
@@ -107,6 +112,16 @@ reader!(TRACED, |cache, keys| [cache
     .get_or_load(&keys[0], never)
     .instrument(REQUEST.clone())
     .await?]);
+// It pays for the request's own span, and makes the call outside that.
+reader!(IN_REQUEST, |cache, keys| {
+    let (span, mut read) = (REQUEST.clone(), pin!(cache.get_or_load(&keys[0], never)));
+    let found = poll_fn(|context| {
+        span.in_scope(|| ());
+        read.as_mut().poll(context)
+    });
+    let found = found.await?;
+    span.in_scope(|| [found])
+});
 reader!(GET, |cache, keys| [cache.get(&keys[0]).await?]);
 reader!(TAGGED, |cache, keys| [cache
     .entry(&keys[0])

@@ -9,11 +9,13 @@ use serde_json::{Map, Value, json};
 
 use crate::pool::Pool;
 
+/// Those after the semicolon are only for the metrics, so that the port keeps to twemproxy's fields.
 macro_rules! stats {
-    ($kind:ident, $counts:ident: $($stat:ident $name:literal $meaning:literal,)+) => {
+    ($kind:ident, $counts:ident: $($stat:ident $name:literal $meaning:literal,)+ $(; $($unlisted:ident),+)?) => {
         #[derive(Clone, Copy, PartialEq)]
         pub enum $kind {
             $($stat,)+
+            $($($unlisted,)+)?
         }
 
         impl $kind {
@@ -22,7 +24,7 @@ macro_rules! stats {
 
         /// One worker's share.
         #[derive(Default)]
-        pub struct $counts(CachePadded<[AtomicI64; $kind::ALL.len()]>);
+        pub struct $counts(CachePadded<[AtomicI64; [$($kind::$stat,)+ $($($kind::$unlisted,)+)?].len()]>);
 
         impl $counts {
             #[inline]
@@ -62,8 +64,7 @@ stats! { ServerStat, ServerCounts:
     InQueueBytes "in_queue_bytes" "their bytes",
     OutQueue "out_queue" "requests that are sent and yet to be answered",
     OutQueueBytes "out_queue_bytes" "their bytes",
-    Hits "hits" "reads of a value that it had",
-    Misses "misses" "reads of a value that it lacked",
+    ; Hits, Misses
 }
 
 /// The name and the meaning of each field of a pool and of a server, as text.

@@ -54,7 +54,7 @@ async fn call(cache: Cache<u64, u64>, counts: Arc<Counts>, seed: u64) {
         match cache.entry(&id).read(query).await {
             Ok(answer) if answer.source == Source::Local => count(&counts.local),
             Ok(answer) if answer.source == Source::Remote => count(&counts.remote),
-            Err(Error::Overloaded) => count(&counts.refused),
+            Err(Error::Overloaded | Error::BreakerOpen) => count(&counts.refused),
             _ => {}
         }
     }
@@ -117,14 +117,14 @@ async fn the_library_counts_what_the_origin_and_memcached_count() {
 async fn the_library_counts_what_the_origin_and_redis_count() {
     let server = Redis::start();
     let sum = drill(&server.url()).await;
-    let [gets, puts, deletes] = OPERATIONS.map(|name| sum("node_requests_total", name));
+    // It counts commands, and one of those can delete many keys.
+    let [gets, puts, _] = OPERATIONS.map(|name| sum("node_requests_total", name));
     let number = |field: &str| -> u64 {
         let text = server.info(field).unwrap();
         text.trim_start_matches("calls=").split(',').next().unwrap().parse().unwrap()
     };
     // Each connection starts by trying its rights. A conditional write reads its key in a script.
     let (trials, in_scripts) = (4, number("cmdstat_getrange") + number("cmdstat_get"));
-    agree("deletes", deletes, number("cmdstat_del"), trials);
     agree("writes", puts, number("cmdstat_getrange"), trials);
     agree("reads", gets, number("keyspace_hits") + number("keyspace_misses") - in_scripts, trials);
 }

@@ -9,7 +9,7 @@ use crate::report::Sampled;
 /// How many seconds it takes a key's past to count for a third.
 const MEMORY: f64 = 8.0;
 const TRACKED: usize = 1000;
-const SHOWN: usize = 12;
+const SHOWN: usize = 8;
 /// With fewer, a key of an evenly read cache could seem hot by chance.
 const ENOUGH_SAMPLES: f64 = 8.0;
 

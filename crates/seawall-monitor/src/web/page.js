@@ -62,7 +62,7 @@ const TILES = [
 /** @type {Chart[]} */
 const CHARTS = [
   { title: "Who answers reads", unit: "keys a second", format: count, stacked: true, lines: [
-    ["origin", "Loads", "amber"], ["shared load", "Shared", "violet"], ["filter", "Filtered", "slate"],
+    ["origin", "Loads", "amber"], ["shared", "Shared", "violet"], ["filter", "Filtered", "slate"],
     ["remote", "Hits.remote", "teal"], ["local", "Hits.local", "blue"]] },
   { title: "Loads on the origin", unit: "a second", format: count, lines: [
     ["loads", "LoadTime", "amber"], ["failed", "LoadErrors", "red"], ["refused", "Refusals", "violet"]] },
@@ -181,7 +181,9 @@ function show(view, history) {
   /** @type {(line: Line) => boolean} */
   const exists = ([, figure]) => figure.replace(/\.p\d+$/, "") in now;
   const charts = CHARTS.map((chart) => ({ ...chart, lines: chart.lines.filter(exists) }));
-  byId("charts").replaceChildren(...charts.filter(({ lines }) => lines.length > 0).map((chart) => drawChart(chart, history)));
+  const drawn = charts.filter(({ lines }) => lines.length > 0).map((chart) => drawChart(chart, history));
+  byId("charts").replaceChildren(...drawn.slice(0, 3));
+  byId("more").replaceChildren(...drawn.slice(3));
 
   // Somebody who has selected a key is about to copy it.
   if (!getSelection()?.toString()) {

@@ -48,8 +48,20 @@ impl Batch<'_> {
             let by = if written.contains(&self.requests[at].key) { By::Source } else { By::Digest };
             self.add(&mut commands, at, by);
         }
+        let is_delete = |at: &usize| matches!(self.requests[*at].action, Action::Delete { .. });
+        let joins = merges
+            && (2..=script::MOST_DELETES)
+                .contains(&writes.iter().filter(|at| is_delete(at)).count());
+        let (joined, writes): (Vec<_>, Vec<_>) =
+            writes.into_iter().partition(|at| joins && is_delete(at));
         for &at in &writes {
             self.add(&mut commands, at, By::Digest);
+        }
+        if joins {
+            commands.add_command(script::delete_all(
+                joined.iter().map(|&at| &self.requests[at]),
+                self.channel,
+            ));
         }
 
         let mut answers = vec![Value::Nil; self.requests.len()];
@@ -59,9 +71,14 @@ impl Batch<'_> {
             merged.iter().zip(values).for_each(|(&at, value)| answers[at] = value);
         }
         let sent = single.iter().chain(&writes).copied();
-        self.collect(sent.clone(), received, &mut answers);
+        self.collect(sent.clone(), received.by_ref(), &mut answers);
 
-        let again: Vec<_> = sent.filter(|&at| has_code(&answers[at], "NOSCRIPT")).collect();
+        let mut again: Vec<_> = sent.filter(|&at| has_code(&answers[at], "NOSCRIPT")).collect();
+        // One key that the user has no right to must not fail the others.
+        match received.next() {
+            Some(done @ Value::Int(1)) => joined.iter().for_each(|&at| answers[at] = done.clone()),
+            _ => again.extend(joined),
+        }
         commands.clear();
         again.iter().for_each(|&at| self.add(&mut commands, at, By::Source));
         let received = self.link.send_all(&commands).await?;

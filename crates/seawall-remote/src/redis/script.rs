@@ -1,4 +1,4 @@
-//! Calls `script.lua`.
+//! Calls `script.lua` and `delete.lua`.
 
 use std::io::Write;
 use std::sync::LazyLock;
@@ -50,6 +50,26 @@ pub(super) fn call(request: &Request, mark: &[u8], channel: &str, by: By) -> Cmd
         None => command.arg(""),
     };
     command.arg(start).arg(notice);
+    command
+}
+
+/// Lua can unpack some thousands.
+pub(super) const MOST_DELETES: usize = 1000;
+
+/// For one node that has all the keys. The script is so short that it goes whole.
+pub(super) fn delete_all<'r>(
+    deletes: impl ExactSizeIterator<Item = &'r Request> + Clone,
+    channel: &str,
+) -> Cmd {
+    let mut command = Cmd::with_capacity(4 + 2 * deletes.len(), 256 + 96 * deletes.len());
+    command.arg("EVAL").arg(include_str!("delete.lua")).arg(deletes.len());
+    deletes.clone().for_each(|delete| _ = command.arg(&delete.key[..]));
+    command.arg(channel);
+    for delete in deletes {
+        if let Action::Delete { notice: Some(notice) } = &delete.action {
+            command.arg(&notice[..]);
+        }
+    }
     command
 }
 

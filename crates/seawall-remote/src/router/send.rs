@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
+use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Either, join_all};
 use smallvec::SmallVec;
 use tracing::field::{Empty, display};
-use tracing::{Instrument, Level, Span, debug_span};
+use tracing::{Level, Span, debug_span};
 
 use super::coverage::{Coverage, Reach};
 use super::pair::Pair;
@@ -66,14 +67,12 @@ impl Router {
         let span =
             debug_span!("seawall.remote", operation, requests = requests.len(), error = Empty);
         let sending = self.scatter(requests, coverage);
-        let noting = async {
-            let replies = sending.await;
+        // Nothing runs within it, so it is never entered. It ends when the replies are taken.
+        Either::Right(Box::pin(sending.inspect(move |replies| {
             if let Some(Err(fault)) = replies.iter().find(|reply| reply.is_err()) {
-                Span::current().record("error", display(fault));
+                span.record("error", display(fault));
             }
-            replies
-        };
-        Either::Right(Box::pin(noting.instrument(span)))
+        })))
     }
 
     fn scatter(&self, requests: Requests, coverage: Option<&Coverage>) -> Sending<'_> {

@@ -253,8 +253,10 @@ mod tests {
         (0..1_000_000).for_each(|_| sizes.add(1200));
         let Advice { usage, fits_up_to, .. } = sizes.finish().advise().unwrap();
 
-        let chunk = usage.classes.iter().find(|class| class.chunks > 0).unwrap().chunk;
-        assert!((1236..1260).contains(&chunk), "{chunk}");
+        for size in [1200, 1236] {
+            let chunk = usage.classes.iter().find(|class| class.chunk >= size).unwrap().chunk;
+            assert!(chunk < size * 105 / 100, "{size} takes {chunk}");
+        }
         assert!(fits_up_to.is_none_or(|size| size >= 16 * 1200));
     }
 }

@@ -7,7 +7,7 @@ use tokio::time::{Instant, sleep};
 
 use super::claim::{Claim, Hold};
 use super::coherence::Moment;
-use super::format::names::{Address, STRIPES};
+use super::format::names::{Address, Names, STRIPES};
 use super::format::record::{Head, Id, Token};
 use super::lease::{LEASE, RENEWAL};
 use super::space::{Space, moved};
@@ -85,19 +85,24 @@ impl Claims {
         self.versions.of_tag(&self.space.remote.names, tag)
     }
 
-    /// Creates the versions of tags that were learnt during the load, and returns the stripes in
+    /// Creates the versions of tags that were learnt during the load, and says of their stripes in
     /// which one may have been invalidated meanwhile. Without the guards, that is all of them.
     ///
     /// An invalidation deletes the guard and then the tag, and this reads the tag and then the
     /// guard. So either the tag's delete is still to come, or the guard is seen to have moved.
-    pub(super) async fn learn(&mut self, late: Versions) -> [bool; STRIPES] {
+    pub(super) async fn learn(&mut self, tags: &[&str]) -> [bool; STRIPES] {
+        let (space, mut late, mut now) =
+            (self.space.clone(), Versions::default(), Versions::default());
+        let names = &space.remote.names;
+        for tag in tags {
+            late.want_tag(names, tag);
+            now.want(&names.guards[Names::stripe(tag)]);
+        }
         if !(self.create(late).await && self.guarded) {
             return [true; STRIPES];
         }
-        let (remote, mut now) = (&self.space.remote, Versions::default());
-        remote.names.guards.iter().for_each(|guard| now.want(guard));
-        now.fetch(remote, Vec::new()).await;
-        remote.names.guards.each_ref().map(|guard| match (self.versions.id(guard), now.id(guard)) {
+        now.fetch(&space.remote, Vec::new()).await;
+        names.guards.each_ref().map(|guard| match (self.versions.id(guard), now.id(guard)) {
             (Ok(Some(before)), Ok(Some(after))) => before != after,
             _ => true,
         })

@@ -15,7 +15,6 @@ use super::format::record::{Form, Head, Id, to_millis};
 use super::lease::Record;
 use super::space::count;
 use super::tier::Tier;
-use super::versions::Versions;
 use crate::answer::{Note, Source};
 use crate::cache::{Key, Value};
 use crate::engine::{Engine, Step};
@@ -44,10 +43,10 @@ impl<K: Key, V: Value> Engine<K, V> {
     /// Stores each fill under its claim, and sets the terms on which this instance may use it.
     pub async fn store(&self, tier: &Tier<K, V>, claims: &mut Claims, fills: &mut [Fill<V>]) {
         let lists = sort_tags(claims, fills);
-        let mut late = Versions::default();
         let names = &tier.space.remote.names;
-        lists.iter().flat_map(|listed| &listed.late).for_each(|tag| late.want_tag(names, tag));
-        let moved = if late.has_wants() { claims.learn(late).await } else { [false; STRIPES] };
+        let late = Vec::from_iter(lists.iter().flat_map(|listed| listed.late.iter().copied()));
+        let moved = if late.is_empty() { [false; STRIPES] } else { claims.learn(&late).await };
+
         for (at, (fill, listed)) in fills.iter().zip(&lists).enumerate() {
             let is_doubtful = listed.late.iter().any(|tag| moved[Names::stripe(tag)]);
             if claims.list[at].lease().is_some() {

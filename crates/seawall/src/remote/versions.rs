@@ -102,10 +102,6 @@ impl Versions {
         self.known.contains_key(&names.tag(tag))
     }
 
-    pub fn has_wants(&self) -> bool {
-        !self.wanted.is_empty()
-    }
-
     /// `None` also if it was never fetched.
     #[inline]
     pub fn id(&self, key: &Key) -> Result<Option<Id>, Fault> {
