@@ -13,6 +13,21 @@
 //! # Ok(()) }
 //! ```
 
+// For maintainers:
+//
+// client/ (parse, order the replies) → station/ (hot key, homes, copies) → link/ (one socket, shared)
+//
+// Each worker thread has its own clients and links, and nothing on that path waits or locks in a plain
+// pool. Workers share only `pool/`.
+//
+// - A request is passed on only if its server must answer it exactly once (`wire/`), and a link that
+//   times out or is surprised is closed. So no client gets another's reply.
+// - A key is marked in a server's ledger before a write passes that server by, and is deleted there
+//   before it is used again (`pool/ledger.rs`).
+// - Whatever takes several steps on a key has its turn (`pool/turns.rs`): a write to two homes, a
+//   copy, or a delete of something dirty.
+// - A hot reply stands only while its key's stamp shows no write (`pool/stamps.rs`).
+
 mod buffers;
 mod client;
 mod config;

@@ -24,6 +24,19 @@
 // Each database uses its own part of what is shared.
 #![cfg_attr(not(all(feature = "mysql", feature = "postgres", feature = "sqlite")), allow(unused))]
 
+// For maintainers:
+//
+// db/ (plan, key, read path, invalidate) → statement/ (what the text says) → catalog/ (what that touches)
+// follow/mysql/, follow/postgres/ → watch.rs (rows to keys) → apply.rs → held.rs → saved.rs
+//
+// - Doubt goes one way. A read that is not understood is not cached, and a write or an event that is
+//   not understood invalidates more. Triggers and routines are judged by their words, with no grammar.
+// - The catalog is a cached entry with a tag of its own, and a query's tables are part of its key. So
+//   rows that were tagged under an old schema are never found under a new one (`db/plans.rs`).
+// - A write that has been sent outlives its caller until it has invalidated (`db/settle.rs`).
+// - The last invalidation for a commit comes after the commit is seen to be visible (`follow/held.rs`),
+//   and the saved position passes nothing that is held or queued (`follow/driver.rs`).
+
 mod catalog;
 mod db;
 mod dialect;
