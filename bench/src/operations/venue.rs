@@ -3,6 +3,8 @@
 use std::any::Any;
 
 use anyhow::Result;
+use futures_util::future::try_join_all;
+use redis::aio::MultiplexedConnection;
 use redis::io::tcp::TcpSettings;
 use redis::{AsyncConnectionConfig, IntoConnectionInfo, RedisConnectionInfo};
 use seawall::Seawall;
@@ -32,10 +34,15 @@ pub struct Venue {
 }
 
 impl Backend {
-    /// Where a pool has several nodes, the bare client has one Redis to itself.
+    /// The bare client has the same nodes, or for a Cluster as many plain ones.
     pub async fn start(self) -> Result<Venue> {
-        let nodes = [(); 4].map(|()| Redis::start());
-        let [a, b, c, mut alone] = nodes.each_ref().map(Redis::url);
+        let nodes = [(); 3].map(|()| Redis::start());
+        let [a, b, c] = nodes.each_ref().map(Redis::url);
+        let mut urls = match self {
+            Self::Cluster | Self::Ring => vec![vec![a.clone(), b.clone(), c.clone()]],
+            Self::Mirror | Self::Migration => vec![vec![a.clone(), b.clone()], vec![c.clone()]],
+            _ => vec![vec![a.clone()]],
+        };
         let sides = format!("[pool.a]\nservers = ['{a}', '{b}']\n[pool.b]\nservers = ['{c}']");
         let (remote, more): (_, Box<dyn Any>) = match self {
             Self::Embedded => {
@@ -61,8 +68,8 @@ impl Backend {
             Self::Redis => (format!("url = '{a}'"), Box::new(())),
             Self::Twemproxy => {
                 let proxy = Twemproxy::over_redis(&nodes[..2]);
-                alone = proxy.url();
-                (format!("url = '{alone}'"), Box::new(proxy))
+                urls = vec![vec![proxy.url()]];
+                (format!("url = '{}'", proxy.url()), Box::new(proxy))
             }
             Self::Cluster => {
                 let cluster = Cluster::start();
@@ -75,12 +82,10 @@ impl Backend {
                 Box::new(()),
             ),
         };
-        let plain = RedisConnectionInfo::default().set_skip_set_lib_name();
-        let info = alone.into_connection_info()?.set_redis_settings(plain);
-        let client =
-            redis::Client::open(info.set_tcp_settings(TcpSettings::default().set_nodelay(true)))?;
-        let config = AsyncConnectionConfig::new().set_response_timeout(Some(PATIENCE));
-        let bare = Bare::Redis(client.get_multiplexed_async_connection_with_config(&config).await?);
+        let bare = Bare::Redis(
+            try_join_all(urls.iter().map(|side| try_join_all(side.iter().map(|url| connect(url)))))
+                .await?,
+        );
         Ok(Venue { wall: instance(&remote).await?, bare, _servers: Box::new((more, nodes)) })
     }
 }
@@ -89,4 +94,13 @@ async fn instance(remote: &str) -> Result<Seawall> {
     let file = tempfile::NamedTempFile::new()?;
     std::fs::write(&file, format!("[remote]\ndeadline = '{}s'\n{remote}", PATIENCE.as_secs()))?;
     Ok(Seawall::from_file(&file).await?)
+}
+
+async fn connect(url: &str) -> Result<MultiplexedConnection> {
+    let plain = RedisConnectionInfo::default().set_skip_set_lib_name();
+    let info = url.into_connection_info()?.set_redis_settings(plain);
+    let client =
+        redis::Client::open(info.set_tcp_settings(TcpSettings::default().set_nodelay(true)))?;
+    let config = AsyncConnectionConfig::new().set_response_timeout(Some(PATIENCE));
+    Ok(client.get_multiplexed_async_connection_with_config(&config).await?)
 }

@@ -38,6 +38,13 @@ impl Key {
     }
 }
 
+/// Whether every kind of server takes these bytes in a key: none is a space or a control character.
+#[inline]
+pub fn is_sendable(key: &[u8]) -> bool {
+    // With no early exit, so that it is vectorised.
+    key.iter().fold(true, |clean, &byte| clean & (byte > b' ') & (byte != 0x7f))
+}
+
 impl Default for Key {
     #[inline]
     fn default() -> Self {

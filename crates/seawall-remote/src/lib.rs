@@ -17,6 +17,8 @@ mod key;
 #[cfg(feature = "memcached")]
 mod memcached;
 mod open;
+#[cfg(feature = "tls")]
+pub mod pem;
 #[cfg(feature = "redis")]
 mod redis;
 mod request;
@@ -34,7 +36,7 @@ pub use client::{Client, DEADLINE, Hearing, NodeStatus, Observer, Pending, Repli
 pub use dial::Stream;
 pub use endpoint::{Endpoint, Protocol};
 pub use fault::Fault;
-pub use key::Key;
+pub use key::{Key, is_sendable};
 #[cfg(feature = "memcached")]
 pub use memcached::wire::frame as memcached_frame;
 pub use open::{endpoint, open};

@@ -17,8 +17,8 @@ pub struct Request {
     pub redirected: bool,
 }
 
-/// What a [`Request`] does. A write's notice goes to the node's listeners, if the store has a
-/// channel, in the same atomic step.
+/// What a [`Request`] does. If the store has a channel, a write's notice goes to the node's listeners
+/// after the write and before its answer. That of an unconditional write may go even if it fails.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Action {
     /// Answered with [`Reply::Found`].
@@ -28,7 +28,7 @@ pub enum Action {
     /// Answered with [`Reply::Done`]. It works on a full server, and its notice is sent even if
     /// there was no value.
     Delete {
-        /// For the listeners.
+        /// For the listeners. Not empty.
         notice: Option<Bytes>,
     },
 }
@@ -43,7 +43,7 @@ pub struct Put {
     pub ttl: Option<Duration>,
     /// What the key must hold.
     pub only_if: Condition,
-    /// For the listeners, if the value is stored.
+    /// For the listeners, if the value is stored. Not empty.
     pub notice: Option<Bytes>,
 }
 
@@ -82,6 +82,15 @@ impl Request {
     /// Deletes `key`.
     pub fn delete(key: Key, notice: Option<Bytes>) -> Self {
         Self { key, action: Action::Delete { notice }, redirected: false }
+    }
+
+    /// What the listeners are told of it.
+    pub fn notice(&self) -> Option<&[u8]> {
+        match &self.action {
+            Action::Get => None,
+            Action::Put(put) => put.notice.as_deref(),
+            Action::Delete { notice } => notice.as_deref(),
+        }
     }
 }
 

@@ -53,6 +53,7 @@ mod origin;
 mod read;
 mod readiness;
 mod reclaim;
+mod registry;
 mod remote;
 mod report;
 mod stats;

@@ -1,6 +1,5 @@
 //! An instance: what its caches share.
 
-use std::any::{Any, TypeId, type_name};
 use std::collections::BTreeMap;
 use std::fmt;
 use std::path::Path;
@@ -12,18 +11,17 @@ use seawall_local::{Clock, Sweep, Sweeper};
 use seawall_monitor::{Monitor, Report, Source};
 
 use crate::admin::Admin;
-use crate::builder::{CacheBuilder, Settings};
+use crate::builder::CacheBuilder;
 use crate::cache::{Key, Value};
 use crate::config::File;
-use crate::engine::Engine;
 use crate::error::{Error, refuse};
 use crate::load::Load;
 use crate::loading::Loading;
 use crate::origin::{Guard, Limits, OriginBuilder};
 use crate::readiness::Readiness;
+use crate::registry::Registry;
 use crate::remote::{Remote, RemoteStatus};
-use crate::report::AnyCache;
-use crate::tags::{Tags, Validity};
+use crate::tags::Tags;
 use crate::wall_builder::SeawallBuilder;
 
 /// An instance of Seawall: caches that share tags, origins and a sweeper thread. Make one per
@@ -36,27 +34,12 @@ struct Instance {
     sweeper: Sweeper,
     tags: Arc<Tags>,
     remote: Option<Arc<Remote>>,
-    caches: Mutex<BTreeMap<String, Registered>>,
+    registry: Registry,
     origins: Mutex<BTreeMap<String, Arc<Guard>>>,
     loading: Mutex<Vec<Weak<dyn Loading>>>,
     readiness: Readiness,
     file: File,
     monitor: Monitor,
-}
-
-struct Registered {
-    types: TypeId,
-    type_names: &'static str,
-    settings: Settings,
-    engine: Weak<dyn AnyCache>,
-    validity: Weak<Validity>,
-}
-
-/// A live cache of this instance, whatever its types.
-pub(crate) struct Built {
-    pub validity: Arc<Validity>,
-    pub is_remote: bool,
-    pub route_by: Option<String>,
 }
 
 impl Seawall {
@@ -72,7 +55,7 @@ impl Seawall {
             clock: clock.unwrap_or_default(),
             tags,
             remote,
-            caches: Mutex::default(),
+            registry: Registry::default(),
             origins: Mutex::default(),
             loading: Mutex::default(),
             readiness: Readiness::default(),
@@ -289,58 +272,17 @@ impl Seawall {
         Ok(guard)
     }
 
-    /// One name is one cache, or an invalidation through one handle would miss another's entries.
-    pub(crate) fn register<K: Key, V: Value>(
-        &self,
-        name: &str,
-        settings: Settings,
-        has_closure: bool,
-        build: impl FnOnce() -> Arc<Engine<K, V>>,
-    ) -> Result<Arc<Engine<K, V>>, Error> {
-        let (types, type_names) = (TypeId::of::<(K, V)>(), type_name::<(K, V)>());
-        let mut caches = self.0.caches.lock();
-        if let Some(known) = caches.get(name) {
-            let other_types = format!(
-                "it was built for {}, and now for {type_names}; give one of them another name",
-                known.type_names
-            );
-            refuse("cache", name, &[(known.types != types, &other_types)])?;
-            let live = known.engine.upgrade().map(|any| any as Arc<dyn Any + Send + Sync>);
-            if let Some(engine) = live.and_then(|any| any.downcast().ok()) {
-                let differs = known.settings != settings || has_closure;
-                drop(caches);
-                let other = "it exists with other settings; clone that handle, or use another name";
-                return refuse("cache", name, &[(differs, other)]).map(|()| engine);
-            }
-        }
-        let engine = build();
-        let weak = Arc::<Engine<K, V>>::downgrade(&engine);
-        let validity = Arc::downgrade(&engine.local.validity);
-        caches.insert(
-            name.into(),
-            Registered { types, type_names, settings, engine: weak, validity },
-        );
-        Ok(engine)
-    }
-
-    pub(crate) fn built(&self, name: &str) -> Option<Built> {
-        let caches = self.0.caches.lock();
-        let Registered { settings, validity, .. } = caches.get(name)?;
-        let (is_remote, route_by) = (settings.codec.is_some(), settings.route_by.clone());
-        Some(Built { validity: validity.upgrade()?, is_remote, route_by })
+    pub(crate) fn registry(&self) -> &Registry {
+        &self.0.registry
     }
 }
 
 impl Source for Instance {
     fn report(&self, report: &mut Report) {
-        // Held throughout, or a name could seem taken by a cache that only this keeps alive.
-        let caches = self.caches.lock();
-        for Registered { engine, settings, .. } in caches.values() {
-            engine.upgrade().inspect(|engine| engine.report(settings, report));
-        }
-        let loading = self.loading.lock().clone();
-        loading.iter().filter_map(Weak::upgrade).for_each(|cache| cache.report(report));
-        drop(caches);
+        self.registry.report(report, |report| {
+            let loading = self.loading.lock().clone();
+            loading.iter().filter_map(Weak::upgrade).for_each(|cache| cache.report(report));
+        });
         self.origins.lock().values().for_each(|origin| origin.report(report));
         self.remote.iter().for_each(|remote| remote.report(report));
     }

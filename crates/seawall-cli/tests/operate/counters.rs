@@ -123,10 +123,12 @@ async fn the_library_counts_what_the_origin_and_redis_count() {
         let text = server.info(field).unwrap();
         text.trim_start_matches("calls=").split(',').next().unwrap().parse().unwrap()
     };
-    // Each connection starts by trying its rights. A conditional write reads its key in a script.
-    let (trials, in_scripts) = (4, number("cmdstat_getrange") + number("cmdstat_get"));
-    agree("writes", puts, number("cmdstat_getrange"), trials);
-    agree("reads", gets, number("keyspace_hits") + number("keyspace_misses") - in_scripts, trials);
+    // Each connection starts by trying its rights. A conditional write looks its key up, and once more if
+    // it is refused.
+    let (trials, refused) = (4, number("cmdstat_get"));
+    agree("writes", puts, number("cmdstat_set") + refused, 2 * trials);
+    let lookups = number("keyspace_hits") + number("keyspace_misses");
+    agree("reads and writes", gets + puts, lookups - refused, 3 * trials);
 }
 
 #[test]

@@ -11,6 +11,7 @@ both_kinds!(
     a_long_pipeline_can_be_sent_whole_before_any_reply_is_read,
     clients_beyond_the_limit_are_told_so,
     a_retrieval_of_many_keys_keeps_their_order,
+    requests_at_the_limits_pass_and_endless_ones_take_no_memory,
 );
 
 fn peak_mib(process: &Process) -> usize {
@@ -124,4 +125,32 @@ fn a_retrieval_of_many_keys_keeps_their_order(kind: Kind) {
         ))
     });
     assert!(due == got && due.contains("key:97"));
+}
+
+fn requests_at_the_limits_pass_and_endless_ones_take_no_memory(kind: Kind) {
+    let servers = kind.servers(1);
+    let (open, locked) = (kind.yaml(&servers, ""), kind.yaml(&servers, "username: u, password: p"));
+    let (open, locked) = (proxy(&open, &[]), proxy(&locked, &[]));
+    let send_a_gib = |proxy: &Proxy, start: &str| {
+        let (mut client, more) = (kind.client(proxy), [b'a'; 1 << 16]);
+        client.socket.set_write_timeout(Some(5000 * MS)).unwrap();
+        client.send(start);
+        let _cut_off_or_not = (0..1 << 14).try_for_each(|_| client.socket.write_all(&more));
+    };
+    let (large, too_large) = match kind {
+        Kind::Redis => ("*3\r\n$3\r\nSET\r\n$1\r\nk\r\n$500000000\r\n", "*1\r\n$5000000000\r\n"),
+        Kind::Memcached => ("set k 0 0 500000000\r\n", "set k 0 0 5000000000\r\n"),
+    };
+    for (proxy, start) in [(&open, ""), (&open, too_large), (&locked, large)] {
+        send_a_gib(proxy, start);
+        assert!(peak_mib(proxy) < 100, "{start:?}");
+    }
+
+    let (mut client, longest) =
+        (kind.client(&open), if kind == Kind::Redis { 64 << 10 } else { 250 });
+    client.set(&"k".repeat(longest), "v");
+    assert_eq!(client.get(&"k".repeat(longest)).as_deref(), Some("v"));
+    let (name, none) = if kind == Kind::Redis { ("EXISTS", ":0\r\n") } else { ("get", "END\r\n") };
+    assert_eq!(client.ask(&format!("{name}{}", " k".repeat((1 << 20) - 1))), none);
+    assert!(peak_mib(&open) < 400, "{} MiB", peak_mib(&open));
 }

@@ -3,11 +3,10 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use seawall_remote::pem;
 use tokio_rustls::TlsAcceptor;
-use tokio_rustls::rustls::pki_types::pem::{self, PemObject};
-use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_rustls::rustls::server::WebPkiClientVerifier;
-use tokio_rustls::rustls::{RootCertStore, ServerConfig, crypto};
+use tokio_rustls::rustls::{ServerConfig, crypto};
 
 /// With `client_ca`, a client must have a certificate from that authority.
 pub fn acceptor(cert: &Path, key: &Path, client_ca: Option<&Path>) -> Result<TlsAcceptor, String> {
@@ -18,21 +17,13 @@ pub fn acceptor(cert: &Path, key: &Path, client_ca: Option<&Path>) -> Result<Tls
     let verifier = match client_ca {
         None => WebPkiClientVerifier::no_client_auth(),
         Some(file) => {
-            let mut roots = RootCertStore::empty();
-            for certificate in certificates(file)? {
-                roots
-                    .add(certificate)
-                    .map_err(|fault| format!("`tls_client_ca` cannot be used: {fault}"))?;
-            }
+            let roots = read(file, pem::authorities)?;
             let verifier =
                 WebPkiClientVerifier::builder_with_provider(roots.into(), provider).build();
             verifier.map_err(|fault| format!("`tls_client_ca` cannot be used: {fault}"))?
         }
     };
-    let (chain, key) = (
-        certificates(cert)?,
-        PrivateKeyDer::from_pem_file(key).map_err(|fault| unreadable(key, fault))?,
-    );
+    let (chain, key) = (read(cert, pem::certificates)?, read(key, pem::key)?);
     let config = builder.and_then(|builder| {
         builder.with_client_cert_verifier(verifier).with_single_cert(chain, key)
     });
@@ -42,16 +33,6 @@ pub fn acceptor(cert: &Path, key: &Path, client_ca: Option<&Path>) -> Result<Tls
     .into())
 }
 
-fn certificates(file: &Path) -> Result<Vec<CertificateDer<'static>>, String> {
-    CertificateDer::pem_file_iter(file)
-        .and_then(Iterator::collect)
-        .map_err(|fault| unreadable(file, fault))
-}
-
-fn unreadable(file: &Path, fault: pem::Error) -> String {
-    match fault {
-        pem::Error::Io(cause) => format!("{} cannot be read: {cause}", file.display()),
-        // The others may quote the file, which may be a private key.
-        _ => format!("{} holds no valid PEM section of the right kind", file.display()),
-    }
+fn read<T>(file: &Path, parse: fn(&Path) -> Result<T, String>) -> Result<T, String> {
+    parse(file).map_err(|cause| format!("{} cannot be read: {cause}", file.display()))
 }

@@ -8,12 +8,12 @@ use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::rustls::client::Resumption;
 use tokio_rustls::rustls::crypto::ring;
-use tokio_rustls::rustls::pki_types::pem::{self, PemObject};
-use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
+use tokio_rustls::rustls::pki_types::ServerName;
 use tokio_rustls::rustls::{AlertDescription as Alert, ClientConfig, Error, RootCertStore};
 
 use super::Stream;
 use crate::fault::Fault;
+use crate::pem;
 
 pub(super) struct Tls(TlsConnector);
 
@@ -30,8 +30,8 @@ impl Tls {
         let mut config = match client {
             None => builder.with_no_client_auth(),
             Some((cert, key)) => {
-                let chain = certificates("cert", &cert)?;
-                let key = PrivateKeyDer::from_pem_file(key).map_err(|e| unreadable("key", e))?;
+                let chain = pem::certificates(cert.as_ref()).map_err(|e| unusable("cert", e))?;
+                let key = pem::key(key.as_ref()).map_err(|e| unusable("key", e))?;
                 builder.with_client_auth_cert(chain, key).map_err(|e| unusable("key", e))?
             }
         };
@@ -48,35 +48,17 @@ impl Tls {
 }
 
 fn roots(ca: Option<String>) -> Result<RootCertStore, Fault> {
-    let mut roots = RootCertStore::empty();
     if let Some(path) = ca {
-        for certificate in certificates("ca", &path)? {
-            roots.add(certificate).map_err(|error| unusable("ca", error))?;
-        }
-    } else {
-        roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+        return pem::authorities(path.as_ref()).map_err(|cause| unusable("ca", cause));
     }
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
     if roots.is_empty() {
         return Err(Fault::config(
             "this system has no root certificates: install them, or add ?ca=PATH to the URL",
         ));
     }
     Ok(roots)
-}
-
-fn certificates(option: &str, path: &str) -> Result<Vec<CertificateDer<'static>>, Fault> {
-    match CertificateDer::pem_file_iter(path).and_then(Iterator::collect::<Result<Vec<_>, _>>) {
-        Ok(found) if found.is_empty() => Err(unreadable(option, pem::Error::NoItemsFound)),
-        found => found.map_err(|error| unreadable(option, error)),
-    }
-}
-
-fn unreadable(option: &str, error: pem::Error) -> Fault {
-    match error {
-        pem::Error::Io(error) => unusable(option, error),
-        // The others may quote the file, which may be a private key.
-        _ => unusable(option, "it holds no valid PEM section of that kind"),
-    }
 }
 
 fn unusable(option: &str, cause: impl Display) -> Fault {

@@ -1,20 +1,23 @@
 //! Turns a batch into commands, and their answers into replies.
 
-use std::collections::HashSet;
-
 use bytes::{Buf, Bytes};
+use foldhash::HashSet;
 use redis::{Cmd, Pipeline, Value};
 
+use super::command::{self, By};
 use super::connection::Route;
 use super::identity::Mark;
 use super::link::Link;
-use super::script::{self, By};
 use super::{LONGEST_KEY, errors};
 use crate::fault::Fault;
-use crate::request::{Action, Reply, Request};
+use crate::request::{Action, Condition, Put, Reply, Request};
 
 /// Redis hangs up on an argument over 512 MiB.
 const LONGEST_VALUE: usize = (512 << 20) - size_of::<Mark>();
+/// Fills up to this size share a call of the script, during which the server serves nobody else.
+const SMALL: usize = 4096;
+/// The answer to a write that was applied.
+const DONE: Value = Value::Int(1);
 
 pub(super) struct Batch<'b> {
     pub link: &'b Link,
@@ -25,106 +28,190 @@ pub(super) struct Batch<'b> {
     pub channel: &'b str,
 }
 
+/// What a command is for, with the positions of its requests.
+enum Part<'p> {
+    Reads(&'p [usize]),
+    Deletes(&'p [usize]),
+    Fills(&'p [usize]),
+    /// A `GET`, or the script.
+    Whole(usize),
+    /// A `SET` or a `DEL`.
+    Write(usize),
+    /// A `SET` on condition that the key is empty.
+    Creation(usize),
+    Notice(usize),
+    Asking,
+}
+
+/// One round trip.
+#[derive(Default)]
+struct Round<'p> {
+    commands: Pipeline,
+    parts: Vec<Part<'p>>,
+}
+
+impl<'p> Round<'p> {
+    fn add(&mut self, part: Part<'p>, command: Cmd) {
+        self.parts.push(part);
+        self.commands.add_command(command);
+    }
+}
+
 impl Batch<'_> {
     /// An answer for each request.
     pub async fn run(&self) -> Result<Vec<Value>, Fault> {
         let merges = matches!(self.route, Route::Standalone);
         if merges && !self.requests.is_empty() && self.requests.iter().all(is_sendable_read) {
-            let answer = self.link.send(&mget(self.requests.iter())).await?;
+            let answer = self.link.send(&command::on_keys("MGET", self.requests.iter())).await?;
             return self.split(answer, self.requests.len());
         }
 
-        let (reads, writes): (Vec<_>, Vec<_>) = (0..self.requests.len())
-            .filter(|&at| fits(&self.requests[at]))
-            .partition(|&at| self.requests[at].action == Action::Get);
-        let mut commands = Pipeline::with_capacity(writes.len() + 1);
-        let (merged, single) = if merges { (&reads[..], &[][..]) } else { (&[][..], &reads[..]) };
-        if !merged.is_empty() {
-            commands.add_command(mget(merged.iter().map(|&at| &self.requests[at])));
+        let [mut reads, mut deletes, mut fills, mut others] = [const { Vec::new() }; 4];
+        for (at, request) in self.requests.iter().enumerate().filter(|(_, one)| fits(one)) {
+            match &request.action {
+                Action::Get => reads.push(at),
+                Action::Delete { .. } if merges => deletes.push(at),
+                Action::Put(put) if merges && is_small_fill(put) => fills.push(at),
+                _ => others.push(at),
+            }
         }
-        // A read that had to be sent again would see the batch's write to its key.
-        let written: HashSet<_> = writes.iter().map(|&at| &self.requests[at].key).collect();
-        for &at in single {
-            let by = if written.contains(&self.requests[at].key) { By::Source } else { By::Digest };
-            self.add(&mut commands, at, by);
+        let mut round = Round::default();
+        self.add_reads(&mut round, &reads, &others);
+        if !deletes.is_empty() {
+            round.add(Part::Deletes(&deletes), command::on_keys("DEL", self.at(&deletes)));
+            deletes.iter().for_each(|&at| self.add_notice(&mut round, at));
         }
-        let is_delete = |at: &usize| matches!(self.requests[*at].action, Action::Delete { .. });
-        let joins = merges
-            && (2..=script::MOST_DELETES)
-                .contains(&writes.iter().filter(|at| is_delete(at)).count());
-        let (joined, writes): (Vec<_>, Vec<_>) =
-            writes.into_iter().partition(|at| joins && is_delete(at));
-        for &at in &writes {
-            self.add(&mut commands, at, By::Digest);
+        match fills[..] {
+            [] => {}
+            [only] => self.add_script(&mut round, only, By::Digest),
+            _ => round.add(Part::Fills(&fills), self.script(&fills, By::Digest)),
         }
-        if joins {
-            commands.add_command(script::delete_all(
-                joined.iter().map(|&at| &self.requests[at]),
-                self.channel,
-            ));
-        }
+        others.iter().for_each(|&at| self.add_write(&mut round, at));
 
         let mut answers = vec![Value::Nil; self.requests.len()];
-        let mut received = self.link.send_all(&commands).await?.into_iter();
-        if !merged.is_empty() {
-            let values = self.split(received.next().unwrap_or_default(), merged.len())?;
-            merged.iter().zip(values).for_each(|(&at, value)| answers[at] = value);
-        }
-        let sent = single.iter().chain(&writes).copied();
-        self.collect(sent.clone(), received.by_ref(), &mut answers);
-
-        let mut again: Vec<_> = sent.filter(|&at| has_code(&answers[at], "NOSCRIPT")).collect();
-        // One key that the user has no right to must not fail the others.
-        match received.next() {
-            Some(done @ Value::Int(1)) => joined.iter().for_each(|&at| answers[at] = done.clone()),
-            _ => again.extend(joined),
-        }
-        commands.clear();
-        again.iter().for_each(|&at| self.add(&mut commands, at, By::Source));
-        let received = self.link.send_all(&commands).await?;
-        self.collect(again.into_iter(), received.into_iter(), &mut answers);
+        let undone = self.send(round, &mut answers).await?;
+        let mut round = Round::default();
+        undone.into_iter().for_each(|at| self.add_script(&mut round, at, By::Source));
+        self.send(round, &mut answers).await?;
         Ok(answers)
     }
 
-    fn add(&self, commands: &mut Pipeline, at: usize, by: By) {
-        let request = &self.requests[at];
-        if self.is_asking(at) {
-            commands.cmd("ASKING");
-        }
-        commands.add_command(match (&request.action, self.route) {
-            (Action::Get, Route::Cluster(_)) => {
-                Cmd::with_capacity(2, 3 + request.key.len()).arg("GET").arg(&request.key[..]).take()
+    fn at(&self, positions: &[usize]) -> impl ExactSizeIterator<Item = &Request> + Clone {
+        positions.iter().map(|&at| &self.requests[at])
+    }
+
+    fn script(&self, positions: &[usize], by: By) -> Cmd {
+        command::script(self.at(positions), self.mark, self.channel, by)
+    }
+
+    fn add_reads<'p>(&self, round: &mut Round<'p>, reads: &'p [usize], writes: &[usize]) {
+        match self.route {
+            _ if reads.is_empty() => {}
+            Route::Standalone => {
+                round.add(Part::Reads(reads), command::on_keys("MGET", self.at(reads)));
             }
-            _ => script::call(request, self.mark, self.channel, by),
-        });
-    }
-
-    fn is_asking(&self, at: usize) -> bool {
-        self.requests[at].redirected && matches!(self.route, Route::Cluster(_))
-    }
-
-    fn collect(
-        &self,
-        sent: impl Iterator<Item = usize>,
-        mut received: impl Iterator<Item = Value>,
-        answers: &mut [Value],
-    ) {
-        for at in sent {
-            let asking = if self.is_asking(at) { received.next() } else { None };
-            let answer = received.next().unwrap_or_default();
-            answers[at] = match asking {
-                // The cause, without which the request would be sent to and fro.
-                Some(denied @ Value::ServerError(_)) if has_code(&answer, "MOVED") => denied,
-                _ => answer,
-            };
+            Route::Cluster(_) => {
+                for &at in reads {
+                    self.add_asking(round, at);
+                    round.add(Part::Whole(at), command::on_keys("GET", self.at(&[at])));
+                }
+            }
+            Route::Proxy => {
+                // A read that had to be sent again would see the batch's write to its key.
+                let written = HashSet::from_iter(self.at(writes).map(|write| &write.key));
+                for &at in reads {
+                    let is_written = written.contains(&self.requests[at].key);
+                    self.add_script(round, at, if is_written { By::Source } else { By::Digest });
+                }
+            }
         }
     }
 
-    /// The answer to `MGET`, as one for each key.
+    fn add_write(&self, round: &mut Round<'_>, at: usize) {
+        let Request { key, action, .. } = &self.requests[at];
+        let (part, command) = match action {
+            _ if matches!(self.route, Route::Proxy) => {
+                return self.add_script(round, at, By::Digest);
+            }
+            Action::Put(put) => match (&put.only_if, &put.notice) {
+                (Condition::Always, _) => (Part::Write(at), command::set(key, put, self.mark)),
+                (Condition::Missing, None) => {
+                    (Part::Creation(at), command::set(key, put, self.mark))
+                }
+                _ => return self.add_script(round, at, By::Digest),
+            },
+            _ => (Part::Write(at), command::on_keys("DEL", self.at(&[at]))),
+        };
+        self.add_asking(round, at);
+        round.add(part, command);
+        self.add_notice(round, at);
+    }
+
+    fn add_script(&self, round: &mut Round<'_>, at: usize, by: By) {
+        self.add_asking(round, at);
+        round.add(Part::Whole(at), self.script(&[at], by));
+    }
+
+    fn add_notice(&self, round: &mut Round<'_>, at: usize) {
+        if let Some(notice) = self.requests[at].notice() {
+            round.add(Part::Notice(at), command::publish(self.channel, notice));
+        }
+    }
+
+    fn add_asking(&self, round: &mut Round<'_>, at: usize) {
+        if self.requests[at].redirected && matches!(self.route, Route::Cluster(_)) {
+            round.add(Part::Asking, redis::cmd("ASKING"));
+        }
+    }
+
+    /// Returns the requests that were not applied, and that the script may yet apply one by one.
+    async fn send(&self, round: Round<'_>, answers: &mut [Value]) -> Result<Vec<usize>, Fault> {
+        let (mut undone, mut asking) = (Vec::new(), Value::Okay);
+        for (part, mut answer) in
+            round.parts.into_iter().zip(self.link.send_all(&round.commands).await?)
+        {
+            // The cause, without which the request would be sent to and fro.
+            if let denied @ Value::ServerError(_) = std::mem::replace(&mut asking, Value::Okay)
+                && has_code(&answer, "MOVED")
+            {
+                answer = denied;
+            }
+            // One key that the user has no right to must not fail the others.
+            let has_not_run = has_code(&answer, "NOSCRIPT") || has_code(&answer, "NOPERM");
+            let is_error = matches!(answer, Value::ServerError(_));
+            match part {
+                Part::Asking => asking = answer,
+                Part::Deletes(all) | Part::Fills(all) if has_not_run => undone.extend(all),
+                Part::Reads(all) | Part::Fills(all) => {
+                    let each = self.split(answer, all.len())?;
+                    all.iter().zip(each).for_each(|(&at, answer)| answers[at] = answer);
+                }
+                Part::Deletes(all) => {
+                    let answer = if is_error { answer } else { DONE };
+                    all.iter().for_each(|&at| answers[at] = answer.clone());
+                }
+                Part::Whole(at) => {
+                    undone.extend(has_code(&answer, "NOSCRIPT").then_some(at));
+                    answers[at] = answer;
+                }
+                Part::Write(at) => answers[at] = if is_error { answer } else { DONE },
+                Part::Creation(at) => match &answer {
+                    Value::Nil => answers[at] = DONE,
+                    Value::BulkString(held) if held.starts_with(self.mark) => answers[at] = answer,
+                    _ => undone.push(at),
+                },
+                Part::Notice(at) if is_error && answers[at] == DONE => answers[at] = answer,
+                Part::Notice(_) => {}
+            }
+        }
+        Ok(undone)
+    }
+
+    /// A command's answer, as one for each of its keys.
     fn split(&self, answer: Value, keys: usize) -> Result<Vec<Value>, Fault> {
         match answer {
             Value::Array(values) if values.len() == keys => Ok(values),
-            Value::ServerError(_) => Ok(vec![answer; keys]),
+            Value::ServerError(_) | Value::Int(1) => Ok(vec![answer; keys]),
             _ => Err(self.link.surprise()),
         }
     }
@@ -160,14 +247,8 @@ impl Batch<'_> {
     }
 }
 
-fn mget<'r>(reads: impl ExactSizeIterator<Item = &'r Request> + Clone) -> Cmd {
-    let bytes: usize = reads.clone().map(|read| read.key.len()).sum();
-    let mut command = Cmd::with_capacity(1 + reads.len(), 4 + bytes);
-    command.arg("MGET");
-    for read in reads {
-        command.arg(&read.key[..]);
-    }
-    command
+fn is_small_fill(put: &Put) -> bool {
+    matches!(put.only_if, Condition::StartsWith(_)) && put.value.len() <= SMALL
 }
 
 fn is_sendable_read(request: &Request) -> bool {

@@ -5,6 +5,7 @@
 
 mod batch;
 pub(crate) mod cluster;
+mod command;
 mod connection;
 mod detect;
 mod errors;
@@ -12,7 +13,7 @@ mod identity;
 mod link;
 mod permissions;
 mod scout;
-mod script;
+
 mod sentinel;
 mod settings;
 

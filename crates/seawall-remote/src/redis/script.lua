@@ -1,54 +1,78 @@
--- One request on one key. The answer is 1 if a write was applied, and otherwise what the key
--- holds, with its mark, or nil.
+-- A request on each key. Its answer is 1 if a write was applied, and otherwise what the key holds,
+-- with its mark, or nil. Several answers come as a list, unless all are 1.
 --
 -- There is no shebang line, since a script with one is refused outright on a full server, or else
 -- is allowed to fill it further.
-local key = KEYS[1]
-local action, mark, channel, value, ttl, start, notice = unpack(ARGV)
+local mark, channel, unmarked = ARGV[1], ARGV[2], ARGV[1] == ''
 
--- Through a proxy the caller cannot know which node this is.
-if mark == '' then
-  local info = redis.call('INFO', 'server', 'replication')
-  if not info:find('\nrole:master', 1, true) then
-    return redis.error_reply('READONLY the node behind the proxy is a replica')
+-- An empty key is empty on any node.
+local found
+if ARGV[3] == 'get' then
+  found = redis.pcall('GET', KEYS[1])
+  if type(found) ~= 'string' then
+    return found
   end
-  local function id(label)
-    local _, last = info:find(label, 1, true)
-    return info:match('^%x+', last + 1)
-  end
-  local run_id = id('\nrun_id:')
-  mark = redis.sha1hex(run_id .. id('\nmaster_replid:')):sub(1, 16):gsub('..', function(hex)
-    return string.char(tonumber(hex, 16))
-  end)
-  channel = 'seawall:' .. run_id
-  value = mark .. value
 end
 
-if action == 'delete' then
-  redis.call('DEL', key)
-else
-  if action ~= 'always' then
+-- Through a proxy the caller cannot know which node this is.
+if unmarked then
+  local info = redis.call('INFO', 'server', 'replication')
+  local replication = info:find('# Replication', 1, true)
+  if not info:find('role:master', replication, true) then
+    return redis.error_reply('READONLY the node behind the proxy is a replica')
+  end
+  local run_id = info:match('\nrun_id:(%x+)', (info:find('\nrun_id:', 1, true)))
+  local digest = redis.sha1hex(run_id .. info:match('\nmaster_replid:(%x+)', replication))
+  mark = struct.pack('>I4I4', tonumber(digest:sub(1, 8), 16), tonumber(digest:sub(9, 16), 16))
+  if found then
+    return found:sub(1, #mark) == mark and found
+  end
+  channel = 'seawall:' .. run_id
+end
+
+local function apply(key, action, value, ttl, start, notice)
+  if action == 'missing' or action == 'starts' then
     local wanted = mark .. start
-    local head = redis.pcall('GETRANGE', key, 0, #wanted - 1)
+    local head = redis.pcall('GETRANGE', key, '0', #wanted - 1)
     if type(head) == 'table' then
       if not head.err:find('WRONGTYPE', 1, true) then
         return head
       end
       head = ''
     end
-    local held = head:sub(1, #mark) == mark
-    if not (action == 'missing' and not held or action == 'starts' and head == wanted) then
-      return held and redis.call('GET', key)
+    if action == 'missing' or head ~= wanted then
+      if head:sub(1, #mark) == mark then
+        return redis.call('GET', key)
+      elseif action == 'starts' then
+        return false
+      end
     end
   end
-  local written = redis.pcall('SET', key, value, unpack(ttl == '' and {} or {'PX', ttl}))
-  if written.err then
-    -- Given the code OOM, twemproxy drops the node, and fails every request in flight to it.
-    return written.err:find('^OOM') and redis.error_reply('FULL no memory is left') or written
+
+  local result
+  if action == 'delete' then
+    result = redis.pcall('DEL', key)
+  elseif ttl == '' then
+    result = redis.pcall('SET', key, unmarked and mark .. value or value)
+  else
+    result = redis.pcall('SET', key, unmarked and mark .. value or value, 'PX', ttl)
   end
+  if notice ~= '' and not (type(result) == 'table' and result.err) then
+    result = redis.pcall('PUBLISH', channel, notice)
+  end
+  if type(result) == 'table' and result.err then
+    -- Given the code OOM, twemproxy drops the node, and fails every request in flight to it.
+    return result.err:find('^OOM') and redis.error_reply('FULL no memory is left') or result
+  end
+  return 1
 end
 
-if notice then
-  redis.call('PUBLISH', channel, notice)
+if #KEYS == 1 then
+  return apply(KEYS[1], unpack(ARGV, 3))
 end
-return 1
+local answers, all = {}, 1
+for at, key in ipairs(KEYS) do
+  answers[at] = apply(key, unpack(ARGV, 5 * at - 2, 5 * at + 2))
+  all = answers[at] == 1 and all
+end
+return all or answers

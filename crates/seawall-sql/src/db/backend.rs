@@ -24,6 +24,8 @@ pub trait Driver: Database {
     fn fetch_first(on: &mut Self::Connection, sql: Sql<Self>) -> Answer<'_, Option<Self::Row>>;
     fn fact(row: &Self::Row) -> Result<Fact, Error>;
     fn value(row: &Self::Row, at: usize) -> Result<Self::ValueRef<'_>, Error>;
+    /// `None` unless the column holds text.
+    fn text_at(row: &Self::Row, at: usize) -> Option<&str>;
     /// Bytes that differ for any two values of one type, or `None` for null.
     fn encode<'t>(value: &impl Encode<'t, Self>) -> Result<Option<Vec<u8>>, BoxDynError>;
     /// Whether `encode` still keeps that promise with the sqlx in use.
@@ -68,6 +70,10 @@ macro_rules! backend {
 
             fn value(row: &Self::Row, at: usize) -> Result<Self::ValueRef<'_>, Error> {
                 row.try_get_raw(at)
+            }
+
+            fn text_at(row: &Self::Row, at: usize) -> Option<&str> {
+                row.try_get(at).ok()
             }
 
             #[inline]

@@ -1,7 +1,7 @@
 //! What serde makes of a row's type, and whether another instance would get the same row back.
 
 use std::any::{TypeId, type_name};
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use serde::de::value::Error;
 use serde::de::{DeserializeOwned, Deserializer, Error as _, Visitor};
@@ -10,6 +10,7 @@ use serde_json::Value;
 use sqlx::{Column, Row, ValueRef};
 
 use super::backend::Backend;
+use crate::dialect::Dialect;
 
 #[derive(Clone, Copy)]
 pub struct RowType {
@@ -69,11 +70,11 @@ fn plain(name: &str) -> String {
 fn carried<T: Serialize + DeserializeOwned>(
     row: &T,
     columns: &HashSet<String>,
-) -> Option<HashSet<String>> {
+) -> Option<HashMap<String, Value>> {
     let written = serde_json::to_value(row).unwrap_or(Value::Object(Default::default()));
     let again = T::deserialize(&written).ok().and_then(|row| serde_json::to_value(row).ok());
     let Value::Object(mut all) = written else { return None };
-    let (mut names, read) = (HashSet::new(), fields::<T>());
+    let (mut found, read) = (HashMap::new(), fields::<T>());
     all.retain(|name, value| {
         (read.is_empty() || read.contains(&&**name))
             && again.as_ref().is_some_and(|again| again[name] == *value)
@@ -81,16 +82,25 @@ fn carried<T: Serialize + DeserializeOwned>(
     let mut unseen = Vec::from_iter(all);
     while let Some((name, value)) = unseen.pop() {
         let name = plain(&name);
-        if let (Value::Object(inner), false) = (value, columns.contains(&name)) {
-            unseen.extend(inner);
+        if let (Value::Object(inner), false) = (&value, columns.contains(&name)) {
+            unseen.extend(inner.clone());
         }
-        names.insert(name);
+        found.insert(name, value);
     }
-    Some(names)
+    Some(found)
 }
 
-/// Fails if a column may have gone into a field that serde skips, as is usual for a password's hash.
-/// Such a field cannot be seen, so every column with a value needs one of its name that can.
+/// Whether a field could be what its column holds, and not a mask for it. SQLite's text may be a time in
+/// any form, and its rows are never shared.
+fn could_be<DB: Backend>(field: &Value, text: Option<&str>) -> bool {
+    match (field, text.filter(|_| DB::DIALECT != Dialect::Sqlite)) {
+        (Value::String(field), Some(text)) => plain(field) == plain(text),
+        (field, _) => !field.is_null(),
+    }
+}
+
+/// Fails if a column may have gone into a field that serde skips or masks, as is usual for a password's hash.
+/// A skipped field cannot be seen, so every column with a value needs one of its name that can.
 pub fn check_carried<DB: Backend, T: Serialize + DeserializeOwned>(
     raw: &[DB::Row],
     typed: &[T],
@@ -105,11 +115,15 @@ pub fn check_carried<DB: Backend, T: Serialize + DeserializeOwned>(
         if columns.is_empty() {
             continue;
         }
-        let Some(names) = carried(typed, &all) else { break };
-        if let Some(column) = columns.iter().find(|column| !names.contains(&plain(column.name()))) {
+        let Some(fields) = carried(typed, &all) else { break };
+        let is_carried = |column: &DB::Column| {
+            let text = DB::text_at(raw, column.ordinal());
+            fields.get(&plain(column.name())).is_some_and(|field| could_be::<DB>(field, text))
+        };
+        if let Some(column) = columns.iter().find(|column| !is_carried(column)) {
             let (column, row) = (column.name(), type_name::<T>());
             return Err(format!(
-                "serde carries no field `{column}` of {row}, so each instance keeps its own rows"
+                "serde does not carry `{column}` unchanged in {row}, so each instance keeps its own rows"
             ));
         }
     }

@@ -64,8 +64,12 @@ fn rule(mut table: Table<'_>) -> Result<Rule, Mistake> {
             rule.actions.as_ref().map_err(|fault| place.error(fault))?;
         }
     }
-    if table.take("narrow", truth)?.is_some_and(|(narrows, _)| narrows) {
-        rule = rule.narrow();
+    for (setting, set) in
+        [("narrow", Rule::narrow as fn(Rule) -> Rule), ("exact_spelling", Rule::exact_spelling)]
+    {
+        if table.take(setting, truth)?.is_some_and(|(is_set, _)| is_set) {
+            rule = set(rule);
+        }
     }
     table.finish()?;
     name.map(|_| rule).ok_or_else(|| table.place.error("[[follow.table]] needs the table's `name`"))

@@ -11,6 +11,7 @@ use super::template::Template;
 pub struct Rule {
     table: String,
     narrows: bool,
+    is_spelt_exactly: bool,
     pub(super) actions: Result<Vec<Action>, String>,
 }
 
@@ -20,6 +21,7 @@ pub struct Action {
     pub columns: Vec<String>,
     pub target: Target,
     pub narrows: bool,
+    pub is_spelt_exactly: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -37,7 +39,12 @@ pub enum Target {
 impl Rule {
     /// For the table of this name. In PostgreSQL it may start with a schema and a dot.
     pub fn table(name: &str) -> Self {
-        Self { table: name.into(), narrows: false, actions: Ok(Vec::new()) }
+        Self {
+            table: name.into(),
+            narrows: false,
+            is_spelt_exactly: false,
+            actions: Ok(Vec::new()),
+        }
     }
 
     /// Invalidates a key of `cache`: the value of one column, or a tuple of several. For a struct,
@@ -63,6 +70,13 @@ impl Rule {
     pub fn narrow(mut self) -> Self {
         self.actions.iter_mut().flatten().for_each(|action| action.narrows = true);
         Self { narrows: true, ..self }
+    }
+
+    /// Says that the application spells its keys and tags exactly as the rows do. Without that, a MySQL or
+    /// MariaDB column that ignores letter case is refused, since `"ann"` would not invalidate `"Ann"`.
+    pub fn exact_spelling(mut self) -> Self {
+        self.actions.iter_mut().flatten().for_each(|action| action.is_spelt_exactly = true);
+        Self { is_spelt_exactly: true, ..self }
     }
 
     /// Deletes another program's key, such as `article:{id}`, from the pool of `[remote]`.
@@ -102,6 +116,7 @@ impl Rule {
                     columns,
                     target,
                     narrows: self.narrows,
+                    is_spelt_exactly: self.is_spelt_exactly,
                 });
             }
             (Ok(_), Err(fault)) => self.actions = Err(format!("table {:?}: {fault}", self.table)),

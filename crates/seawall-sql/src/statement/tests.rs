@@ -166,6 +166,10 @@ fn huge_statements_are_judged_without_overflowing_the_stack() {
     }
     let nested = format!("SELECT {}1{}", "(".repeat(100_000), ")".repeat(100_000));
     assert_eq!(Outline::of(&nested, Postgres).doubt, Some(Reason::Unparsed));
+    for (bytes, is_parsed) in [((4 << 20) - 100, true), (40 << 20, false)] {
+        let long = format!("SELECT '{}' FROM a", "x".repeat(bytes));
+        assert_eq!(Outline::of(&long, Postgres).doubt.is_none(), is_parsed);
+    }
     let rows = format!("INSERT INTO a VALUES (?, NULL, 'x'){}", ", (?, NULL, 'x')".repeat(20_000));
     assert_eq!(Outline::of(&rows, MySql).reach, Reach::Nothing);
 }

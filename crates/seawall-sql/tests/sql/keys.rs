@@ -27,7 +27,7 @@ type Columns<'c> = [(&'c str, [&'c str; 2])];
 /// with `others` before each.
 async fn follow_things(site: &Site, columns: &Columns<'_>, others: &Columns<'_>) -> Following {
     let (mut definitions, mut rows) = (Vec::new(), [vec!["1"], vec!["2"]]);
-    let mut rule = Rule::table("things");
+    let mut rule = Rule::table("things").exact_spelling();
     for nth in 0..columns.len().max(others.len()) {
         for (name, list) in [(format!("o{nth}"), others), (format!("c{nth}"), columns)] {
             let Some((kind, values)) = list.get(nth) else { continue };
@@ -156,6 +156,7 @@ async fn every_supported_mysql_type_gives_the_applications_key(brand: Brand) {
         }
     }
     assert_eq!(following.status().broad, 1);
+    refuses(&site, Rule::table("things").invalidate("a", ["c8"]), "`exact_spelling = true`").await;
     for nth in (0..others.len()).filter(|nth| !(*nth == 7 && brand == Brand::MariaDb)) {
         refuses(&site, Rule::table("things").tag(&format!("t:{{o{nth}}}")), "keys can be made of")
             .await;
@@ -247,6 +248,7 @@ async fn compound_and_routed_keys_match(brand: Brand) {
         follow.url = "{}"
         [[follow.table]]
         name = "articles"
+        exact_spelling = true
         invalidate = [
             {{ cache = "pages", key = {{ writer = "author_id", article = "id" }} }},
             {{ cache = "pairs", key = ["title", "id"] }},

@@ -372,7 +372,7 @@ async fn an_entry_inherits_the_tables_of_a_query_that_is_not_cached() {
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 #[ignore = "needs real servers; scripts/test runs it"]
-async fn rows_with_a_field_that_serde_skips_stay_in_their_instance() {
+async fn rows_with_a_field_that_serde_skips_or_masks_stay_in_their_instance() {
     #[derive(FromRow, Serialize, Deserialize)]
     struct Hidden {
         id: i32,
@@ -381,9 +381,20 @@ async fn rows_with_a_field_that_serde_skips_stay_in_their_instance() {
     }
 
     #[derive(FromRow, Serialize, Deserialize)]
+    struct Masked {
+        #[serde(serialize_with = "stars")]
+        title: String,
+    }
+
+    fn stars<S: serde::Serializer>(_: &str, out: S) -> Result<S::Ok, S::Error> {
+        out.serialize_str("***")
+    }
+
+    #[derive(FromRow, Serialize, Deserialize)]
     #[serde(rename_all = "camelCase")]
     struct Shared {
         author_id: i32,
+        title: String,
         #[serde(skip_serializing_if = "Option::is_none")]
         note: Option<i32>,
     }
@@ -396,10 +407,14 @@ async fn rows_with_a_field_that_serde_skips_stay_in_their_instance() {
             let hidden =
                 db.query_as::<Hidden>("SELECT id, title FROM articles WHERE id = 1").fetch_one();
             assert_eq!(hidden.await.unwrap().title, "Storm");
+            let masked =
+                db.query_as::<Masked>("SELECT title FROM articles WHERE id = 1").fetch_one();
+            assert_eq!(masked.await.unwrap().title, "Storm");
         }
-        assert_eq!(db.stats().loads, 1);
-        let shared =
-            db.query_as::<Shared>("SELECT author_id, NULL::int AS note FROM articles").fetch_all();
-        assert_eq!((shared.await.unwrap().len(), db.stats().loads), (3, 1 + shared_loads));
+        assert_eq!(db.stats().loads, 2);
+        let shared = db
+            .query_as::<Shared>("SELECT author_id, title, NULL::int AS note FROM articles")
+            .fetch_all();
+        assert_eq!((shared.await.unwrap().len(), db.stats().loads), (3, 2 + shared_loads));
     }
 }

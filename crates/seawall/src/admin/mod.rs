@@ -32,7 +32,7 @@ impl Admin {
     pub fn cache(&self, name: &str) -> Result<NamedCache, Error> {
         let Self(wall) = self;
         let (pool, route_by) = wall.file().placement(name);
-        let route_by = wall.built(name).map_or(route_by, |built| built.route_by);
+        let route_by = wall.registry().built(name).map_or(route_by, |built| built.route_by);
         let untyped = |remote| Untyped::new(remote, name, pool.as_deref(), route_by.as_deref());
         let remote = wall.remote().map(untyped).transpose()?;
         Ok(NamedCache { wall: wall.clone(), name: name.into(), remote })
@@ -126,14 +126,16 @@ impl NamedCache {
     }
 
     fn clear_if_local(&self) {
-        if let Some(built) = self.wall.built(&self.name).filter(|built| !built.is_remote) {
+        if let Some(built) = self.wall.registry().built(&self.name).filter(|built| !built.is_remote)
+        {
             built.validity.clear();
         }
     }
 
     /// As [`Cache::clear`](crate::Cache::clear).
     pub async fn clear(&self) -> Result<(), Error> {
-        let here = || _ = self.wall.built(&self.name).inspect(|built| built.validity.clear());
+        let here =
+            || _ = self.wall.registry().built(&self.name).inspect(|built| built.validity.clear());
         if let Some(remote) = &self.remote {
             return remote.clear(here).await;
         }

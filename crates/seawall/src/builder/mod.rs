@@ -286,6 +286,6 @@ impl<K: Key, V: Value, Tiers> CacheBuilder<K, V, Tiers> {
     ) -> Result<Cache<K, V>, Error> {
         let (wall, name, settings) = (self.wall.clone(), self.name.clone(), self.settings.clone());
         let has_closure = has_loader || self.weigher.is_some() || self.listener.is_some();
-        wall.register(&name, settings, has_closure, || self.engine(coding)).map(Cache)
+        wall.registry().register(&name, settings, has_closure, || self.engine(coding)).map(Cache)
     }
 }

@@ -1,10 +1,9 @@
 //! Other programs' keys, which a follower deletes.
 
 use futures_util::TryStreamExt;
-use seawall_remote::{Fault, Key, Reach, Reply, Request};
+use seawall_remote::{Fault, Key, Reach, Reply, Request, is_sendable};
 
 use super::Remote;
-use super::format::readings::is_sendable;
 
 /// memcached's limit.
 const LONGEST_PLAIN: usize = 250;

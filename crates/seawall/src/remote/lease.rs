@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use seawall_remote::{Condition, Fault, Key, Put, Request};
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use super::format::notice::Kind;
 use super::format::record::{self, Body, Form, Head, Id, Token};
@@ -20,6 +20,9 @@ pub(crate) const DEAD_LEASE: Duration = Duration::from_millis(LEASE + 500);
 pub(super) const RENEWAL: Duration = Duration::from_millis(LEASE / 4);
 /// How long a record outlives its value, so that a server's rounding never cuts a TTL short.
 const GRACE: u64 = 1000;
+/// The end of a shorter lease is not announced. That would wake every instance for each miss, and any
+/// that waits is about to look again (`visit.rs`).
+const BRIEF: Duration = Duration::from_millis(5);
 const RELEASE_ATTEMPTS: usize = 8;
 
 /// A record without its token.
@@ -40,6 +43,7 @@ pub(super) struct Lease {
     pub stand_in: Id,
     /// The value that the key held when it was leased.
     replaces: Option<Id>,
+    began: Instant,
 }
 
 impl Record {
@@ -58,13 +62,15 @@ impl Lease {
             record,
             stand_in: token.id(),
             replaces,
+            began: Instant::now(),
         }
     }
 
     /// The right to write over a stand-in, which any number of instances can have at once. It needs
     /// no taking, renewing or releasing.
     pub fn shared(key: &Key, token: Token, record: Record) -> Self {
-        Self { space: None, key: key.clone(), token, record, stand_in: token.id(), replaces: None }
+        let (stand_in, began) = (token.id(), Instant::now());
+        Self { space: None, key: key.clone(), token, record, stand_in, replaces: None, began }
     }
 
     pub fn is_shared(&self) -> bool {
@@ -84,9 +90,10 @@ impl Lease {
         // Copies of an active value never expire, so its successor must displace them.
         let is_successor = self.record.head.body.is_some_and(|body| Some(body.id) != self.replaces);
         let kind = if space.is_active && is_successor { Kind::Key } else { Kind::Released };
-        let notice = space.remote.notice(kind, &self.key);
+        let is_news = kind == Kind::Key || self.began.elapsed() >= BRIEF;
+        let notice = is_news.then(|| space.remote.notice(kind, &self.key));
         self.record.head.lease = None;
-        (space.write(&self.key, next, &self.record, self.token.stands(), Some(notice)), next)
+        (space.write(&self.key, next, &self.record, self.token.stands(), notice), next)
     }
 
     /// For an active cache, when the key turns out to hold `found`. If that is still the value which

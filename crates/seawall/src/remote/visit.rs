@@ -15,7 +15,8 @@ use crate::error::Error;
 use crate::fill::Fill;
 use crate::read::{Manner, Want};
 
-/// Without notices, a follower looks again after an eighth of its wait so far, within these limits.
+/// A follower looks again after as long as it has waited for the lease, or with no notices after an
+/// eighth of that, within these limits.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(2);
 const LONGEST_PAUSE: Duration = Duration::from_millis(100);
 
@@ -27,6 +28,8 @@ pub(crate) struct Visit<'t, K, V> {
     /// Whether another instance has just written a key that this read was about to lease.
     pub(super) is_contested: bool,
     following_since: Option<Instant>,
+    /// The lease that it last waited for, and since when.
+    awaited: Option<(Option<Id>, Instant)>,
 }
 
 #[derive(Default)]
@@ -53,7 +56,14 @@ impl<'t, K: Key, V: Value> Visit<'t, K, V> {
             let address = if want.is_done() { Address::default() } else { tier.address(want.key)? };
             errands.push(Errand { address, ..Errand::default() });
         }
-        Ok(Self { tier, errands, manner, is_contested: false, following_since: None })
+        Ok(Self {
+            tier,
+            errands,
+            manner,
+            is_contested: false,
+            following_since: None,
+            awaited: None,
+        })
     }
 
     pub(super) fn count_hit(&self, fill: &Fill<V>) {
@@ -75,10 +85,12 @@ impl<'t, K: Key, V: Value> Visit<'t, K, V> {
             &self.errands[wants.iter().position(|want| matches!(want.step, Step::Follow(_)))?];
         let coherence = &self.tier.space.remote.coherence;
         let (bell, rings) = (coherence.bell(&errand.address.key), errand.rings);
-        let waited = self.following_since.get_or_insert_with(Instant::now).elapsed();
+        self.following_since.get_or_insert_with(Instant::now);
+        self.awaited.take_if(|(lease, _)| *lease != errand.following);
+        let waited = self.awaited.get_or_insert((errand.following, Instant::now())).1.elapsed();
         let pause = match (std::mem::take(&mut self.is_contested), coherence.moment().covered) {
             (true, _) => None,
-            (false, true) => Some(LONGEST_PAUSE),
+            (false, true) => Some(waited.clamp(SHORTEST_PAUSE, LONGEST_PAUSE)),
             (false, false) => Some((waited / 8).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)),
         };
         Some(async move {

@@ -16,6 +16,7 @@ mod formats;
 mod freshness;
 mod invalidation;
 mod keys;
+mod limits;
 mod loading;
 mod loads;
 mod outages;

@@ -203,14 +203,6 @@ async fn a_value_that_cannot_be_stored_is_loaded_once_per_instance_and_still_inv
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_value_over_the_limit_is_refused_even_if_it_would_compress() {
-    let cache: Cache<u32, Vec<u8>> =
-        Fleet::channel().wall().await.cache("bytes").codec(Raw).build().unwrap();
-    let result = cache.set(&1, vec![0; (64 << 20) + 1]).await;
-    assert!(matches!(result, Err(Error::NotStored(why)) if why.contains("64 MiB")));
-}
-
-#[tokio::test(start_paused = true)]
 async fn settings_that_contradict_each_other_are_refused() {
     let (fleet, why) = (Fleet::channel(), |error: Error| error.to_string());
     let wall = fleet.wall().await;

@@ -94,9 +94,7 @@ impl Answer {
 
 /// Whether a key can be put in a command. Any other would be read as part of the protocol.
 pub(super) fn is_valid(key: &[u8]) -> bool {
-    // With no early exit, so that it is vectorised.
-    let clean = key.iter().fold(true, |clean, &byte| clean & (byte > b' ') & (byte != 0x7f));
-    clean && (1..=LONGEST_KEY).contains(&key.len())
+    crate::is_sendable(key) && (1..=LONGEST_KEY).contains(&key.len())
 }
 
 /// Keys must be [valid](is_valid).

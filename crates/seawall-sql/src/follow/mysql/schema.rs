@@ -47,7 +47,7 @@ impl Schema {
             id(&setup.database, name.strip_prefix(&own).unwrap_or(&name))
         };
         let tables = Vec::from_iter(setup.actions.iter().map(table));
-        let fit = |(action, (_, table)): (&Action, &Id)| kinds(action, table, &columns, is_first);
+        let fit = |(action, (_, table)): (&Action, &Id)| kinds(action, table, &columns);
         let kinds = setup.actions.iter().zip(&tables).map(fit).collect();
         setup.check(&kinds, is_first)?;
         Ok(Self {
@@ -69,7 +69,7 @@ impl Schema {
     }
 }
 
-fn kinds(action: &Action, table: &str, columns: &[Fact], warns: bool) -> Result<Vec<Kind>, String> {
+fn kinds(action: &Action, table: &str, columns: &[Fact]) -> Result<Vec<Kind>, String> {
     let own = Vec::from_iter(columns.iter().filter(|row| row[0].to_lowercase() == table));
     match own.first() {
         None => return Err("the database has no such table".into()),
@@ -91,16 +91,17 @@ fn kinds(action: &Action, table: &str, columns: &[Fact], warns: bool) -> Result<
         if extra.contains("VIRTUAL") {
             return Err(format!("`{name}` is a virtual column, which the log may leave out"));
         }
-        if warns && collation.ends_with("_ci") && data_type != "enum" {
-            tracing::warn!(
-                table,
-                column = name,
-                "the column ignores letter case; only keys spelt as in the row are invalidated"
-            );
-        }
-        kind(data_type, column_type, charset).ok_or_else(|| {
+        let kind = kind(data_type, column_type, charset).ok_or_else(|| {
             format!("`{name}` is {column_type} {charset}, and keys can be made of {SUPPORTED}")
-        })
+        })?;
+        let is_loose = collation.ends_with("_ci") || collation.contains("_ai");
+        if is_loose && matches!(kind, Kind::Text(_)) && !action.is_spelt_exactly {
+            return Err(format!(
+                "`{name}` ignores letter case or accents ({collation}), so a row that was read by another spelling \
+                 would stay cached; if the application uses only the row's own, add `exact_spelling = true` to the rule"
+            ));
+        }
+        Ok(kind)
     };
     action.columns.iter().map(kind).collect()
 }

@@ -1,10 +1,9 @@
 //! The remote keys of entries and versions. Seawall's own start with `!`, which a user's cannot.
 
-use seawall_remote::Key;
+use seawall_remote::{Key, is_sendable};
 use sha2::{Digest, Sha256};
 
 use super::key_text::{escape, hex};
-use super::readings::is_sendable;
 
 /// How many keys a cache's `clear` version has. An entry uses one that lives on its own node.
 pub const LANES: usize = 64;

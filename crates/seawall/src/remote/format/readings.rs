@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::collections::BTreeSet;
 
 use percent_encoding::{CONTROLS, percent_decode, percent_encode};
-use seawall_remote::Key;
+use seawall_remote::{Key, is_sendable};
 
 use super::key_text;
 use super::part::Part;
@@ -83,11 +83,6 @@ fn as_text(text: &str) -> Key {
     let mut key = Key::default();
     key_text::write(text, &mut key).expect("any text can be written");
     key
-}
-
-/// Whether it could be part of a key that Seawall has written.
-pub fn is_sendable(text: &[u8]) -> bool {
-    !text.iter().any(|byte| matches!(byte, 0..=b' ' | 0x7f))
 }
 
 #[cfg(test)]
