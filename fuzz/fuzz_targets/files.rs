@@ -1,4 +1,4 @@
-//! Any text as a `seawall.toml`, and as the rest of a pool in twemproxy's file.
+//! Any text as a `seawall.toml`, and as the rest of a proxy's pool in either format.
 
 #![no_main]
 
@@ -10,7 +10,9 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
 
     // The host of a `listen` would be looked up.
     if !text.to_lowercase().contains("listen") && !text.contains('\\') {
-        std::fs::write(&file, format!("pool:\n  listen: 22121\n  {text}")).unwrap();
-        _ = seawall_proxy::fuzz::nutcracker(file.path());
+        for start in ["pool:\n  listen: 22121\n  ", "[proxy.pool]\nlisten = 22121\n"] {
+            std::fs::write(&file, format!("{start}{text}")).unwrap();
+            _ = seawall_proxy::fuzz::file(file.path());
+        }
     }
 });

@@ -54,8 +54,8 @@ pub use stats::describe_stats;
 pub mod fuzz {
     pub use crate::link::fuzz::replies;
 
-    /// Whether twemproxy's file is valid. It looks up no server.
-    pub fn nutcracker(path: &std::path::Path) -> bool {
-        crate::config::nutcracker::read(path).is_ok()
+    /// Whether the file is valid in either format. It looks up no server.
+    pub fn file(path: &std::path::Path) -> bool {
+        crate::config::nutcracker::read(path).is_ok() || crate::config::toml::read(path).is_ok()
     }
 }

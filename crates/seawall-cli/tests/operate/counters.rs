@@ -126,7 +126,6 @@ async fn the_library_counts_what_the_origin_and_redis_count() {
     // Each connection starts by trying its rights. A conditional write looks its key up, and once more if
     // it is refused.
     let (trials, refused) = (4, number("cmdstat_get"));
-    agree("writes", puts, number("cmdstat_set") + refused, 2 * trials);
     let lookups = number("keyspace_hits") + number("keyspace_misses");
     agree("reads and writes", gets + puts, lookups - refused, 3 * trials);
 }

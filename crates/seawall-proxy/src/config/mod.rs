@@ -2,7 +2,7 @@
 
 pub(crate) mod nutcracker;
 mod tls;
-mod toml;
+pub(crate) mod toml;
 
 use std::collections::HashMap;
 use std::fmt;

@@ -25,8 +25,11 @@ async fn full_server_refuses_puts_and_still_reads_deletes_and_notifies() {
         let node = store.layout().await.unwrap().nodes.remove(0);
         let connection = store.connect(&node, None).await.unwrap();
         assert_refused(ask(&connection, set("new", "v")).await, "maxmemory");
-        let batch = [get("k"), put_if(Condition::Missing, "k", "w"), delete("k")];
-        assert_eq!(connection.send(&batch).await.unwrap(), [found("v"), found("v"), DONE]);
+        let batch = [get("k"), create("k", "w")];
+        assert_eq!(connection.send(&batch).await.unwrap(), [found("v"), found("v")]);
+        listening.probe().await.unwrap();
+        heard.lock().clear();
+        assert_eq!(ask(&connection, delete("k")).await, DONE);
         assert_eq!(ask(&connection, get("k")).await, MISSING);
         listening.probe().await.unwrap();
         assert_eq!(*heard.lock(), ["k"]);
@@ -50,6 +53,33 @@ async fn flushed_script_is_sent_again_and_applied_once() {
 
 #[tokio::test]
 #[ignore = "needs real servers; scripts/test runs it"]
+async fn fills_that_share_a_script_each_get_their_own_answer() {
+    let redis = Redis::start();
+    let (connection, heard) = try_connect(&redis.url()).await.unwrap();
+    redis.run(&["RPUSH", "list", "x"]);
+    let fills = ["a", "gone", "b", "list", "c"].map(|key| put_if(starts_with("lease"), key, "v"));
+    // First without the script, and then with it.
+    for _ in 0..2 {
+        connection.send(&[set("a", "lease"), set("b", "other"), set("c", "lease")]).await.unwrap();
+        connection.probe().await.unwrap();
+        heard.lock().clear();
+        assert_eq!(
+            connection.send(&fills).await.unwrap(),
+            [DONE, MISSING, found("other"), MISSING, DONE]
+        );
+        connection.probe().await.unwrap();
+        assert_eq!(*heard.lock(), ["a", "c"]);
+    }
+
+    assert_eq!(ask(&connection, set("a", "lease")).await, DONE);
+    redis.run(&["CONFIG", "SET", "maxmemory", "1"]);
+    let mut replies = connection.send(&fills).await.unwrap();
+    assert_refused(replies.remove(0), "maxmemory");
+    assert_eq!(replies, [MISSING, found("other"), MISSING, found("v")]);
+}
+
+#[tokio::test]
+#[ignore = "needs real servers; scripts/test runs it"]
 async fn junk_and_other_types_count_as_missing() {
     let redis = Redis::start();
     let proxy = Twemproxy::over_redis([&redis]);
@@ -61,8 +91,8 @@ async fn junk_and_other_types_count_as_missing() {
         for key in ["empty", "short", "junk", "list"] {
             assert_eq!(ask(&connection, get(key)).await, MISSING);
             assert_eq!(ask(&connection, put_if(starts_with(""), key, "v")).await, MISSING);
-            assert_eq!(ask(&connection, put_if(Condition::Missing, key, "v")).await, DONE);
-            assert_eq!(ask(&connection, get(key)).await, found("v"));
+            assert_eq!(ask(&connection, create(key, "v")).await, DONE);
+            assert_eq!(ask(&connection, create(key, "w")).await, found("v"));
         }
     }
 }

@@ -28,6 +28,12 @@ pub fn put_if(only_if: Condition, key: &str, value: &str) -> Request {
     Request::put(key.into(), Put { value, ttl: None, only_if, notice })
 }
 
+/// On condition that the key is empty, and with no notice, as a lease is.
+pub fn create(key: &str, value: &str) -> Request {
+    let value = value.to_owned().into();
+    Request::put(key.into(), Put { value, ttl: None, only_if: Condition::Missing, notice: None })
+}
+
 pub fn starts_with(start: &'static str) -> Condition {
     Condition::StartsWith(start.into())
 }

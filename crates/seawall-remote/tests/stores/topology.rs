@@ -49,6 +49,7 @@ async fn key_is_followed_through_its_slots_migration() {
     let batch = [get("{tag}new"), set("{tag}new", "w")];
     assert_eq!(from.send(&batch).await.unwrap(), [moved(target), moved(target)]);
     assert_eq!(to.send(&batch).await.unwrap(), [moved(source), moved(source)]);
+    heard.lock().clear();
     assert_eq!(to.send(&batch.map(redirected)).await.unwrap(), [MISSING, DONE]);
 
     cluster.migrate(slot..slot + 1, target);

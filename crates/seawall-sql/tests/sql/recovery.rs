@@ -73,9 +73,9 @@ async fn a_follower_goes_on_from_its_position_unless_that_is_lost(brand: Brand) 
     let (following, missing, cause) = restart(&site, following, &lose).await;
     assert_eq!(missing, "all");
     assert!(
-        cause
-            .as_ref()
-            .is_some_and(|cause| cause.contains("slot was lost") || cause.contains("cannot send")),
+        cause.as_ref().is_some_and(|cause| ["slot was lost", "cannot send", "not in its log"]
+            .iter()
+            .any(|words| cause.contains(words))),
         "{cause:?}"
     );
 

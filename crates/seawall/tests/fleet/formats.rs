@@ -190,7 +190,10 @@ async fn leases_guards_and_notices_are_these_bytes() {
         contents.into_keys().filter(|key| !fleet.memory().contents().contains_key(key)).collect();
     assert_eq!(gone, ["seawall:!guard:3"]);
 
+    sleep(5 * MS).await;
     held.finish().await.unwrap();
+    // The end of a briefer lease is not announced.
+    a.read_with(Tagged::Not, 2).await.unwrap();
     a.cache.invalidate(&1).await.unwrap();
     a.cache.clear().await.unwrap();
     heard.lock().unwrap().dedup();

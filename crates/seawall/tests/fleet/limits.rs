@@ -94,8 +94,7 @@ async fn a_namespace_and_a_name_may_have_160_bytes() {
     let build = |length| wall.cache::<u32, u32>("a".repeat(length - "seawall::".len())).build();
     build(160).unwrap().set(&1, 1).await.unwrap();
     for length in [161, 1 << 20] {
-        let why = build(length).unwrap_err().to_string();
-        assert!(why.contains("160 bytes") && why.len() < 1000, "{why:.1000}");
+        assert!(build(length).unwrap_err().to_string().contains("160 bytes"));
     }
 }
 

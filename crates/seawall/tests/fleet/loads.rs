@@ -251,3 +251,16 @@ async fn instances_with_long_queues_do_not_pass_a_lease_round_for_ever() {
     let (rows, took) = timed(async { tokio::join!(worlds[0].read(1), worlds[1].read(1)) }).await;
     assert!(rows == (Ok(Some(1)), Ok(Some(1))) && took < 2 * SECOND, "{rows:?} after {took:?}");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_waiter_soon_finds_a_value_whose_load_was_too_brief_to_announce() {
+    let fleet = Fleet::channel();
+    let (a, b) = fleet.pair().await;
+    let held = a.hold(Tagged::Not, 1).await;
+    let began = Instant::now();
+    let waiter = tokio::spawn(async move { b.read(1).await });
+    sleep(3 * MS).await;
+    held.finish().await.unwrap();
+    assert_eq!((waiter.await.unwrap(), fleet.db.queries()), (Ok(Some(1)), 1));
+    assert!(began.elapsed() <= 6 * MS, "{:?}", began.elapsed());
+}
