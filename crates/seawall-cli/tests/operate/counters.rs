@@ -67,7 +67,14 @@ async fn drill(url: &str) -> impl Fn(&str, &str) -> u64 + use<> {
     for instance in 0..2 {
         let wall = site.wall().await;
         wall.origin("db").max_loads(2).max_queued(2).build().unwrap();
-        let cache = wall.cache("rows").origin("db").capacity(200).ttl(HOUR).build().unwrap();
+        let cache = wall
+            .cache("rows")
+            .origin("db")
+            .capacity(200)
+            .ttl(HOUR)
+            .absent_ttl(HOUR)
+            .build()
+            .unwrap();
         for caller in 0..16 {
             callers.spawn(call(cache.clone(), counts.clone(), 16 * instance + caller));
         }
