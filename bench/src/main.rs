@@ -5,6 +5,7 @@ mod contestants;
 mod hit_ratio;
 mod memory;
 mod operations;
+mod plot;
 mod proxy;
 mod race;
 mod remote;
@@ -49,6 +50,8 @@ enum Part {
     Proxy(proxy::Options),
     /// Cached and uncached statements beside sqlx alone
     Sql,
+    /// Draws the ratios in each page's tables, beside it as SVG
+    Plot { pages: Vec<PathBuf> },
     /// One measurement of `memory`, which needs a process to itself
     #[command(hide = true)]
     Resident { subject: memory::Subject, keys: u64 },
@@ -74,6 +77,7 @@ fn main() -> anyhow::Result<()> {
         Part::Operations(options) => operations::compare(&options)?,
         Part::Proxy(options) => proxy::compare(&options)?,
         Part::Sql => sql::compare()?,
+        Part::Plot { pages } => pages.iter().try_for_each(|page| plot::draw(page))?,
         Part::Resident { subject, keys } => memory::measure(subject, keys),
     }
     Ok(())

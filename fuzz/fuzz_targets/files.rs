@@ -2,11 +2,17 @@
 
 #![no_main]
 
+use std::sync::LazyLock;
+
+use seawall::Seawall;
+
+static WALL: LazyLock<Seawall> = LazyLock::new(Seawall::local);
+
 libfuzzer_sys::fuzz_target!(|text: &str| {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, text).unwrap();
-    _ = seawall::Seawall::builder().file(&file);
-    _ = seawall_sql::Follower::from_file(&seawall::Seawall::builder().tokio_clock().local(), &file);
+    _ = Seawall::builder().file(&file);
+    _ = seawall_sql::Follower::from_file(&WALL, &file);
 
     // The host of a `listen` would be looked up.
     if !text.to_lowercase().contains("listen") && !text.contains('\\') {

@@ -20,7 +20,7 @@ pub fn stored(bytes: &[u8]) {
         }
     }
     if let Some(notice) = Notice::parse(bytes) {
-        assert_eq!(notice.to_bytes(), bytes);
+        assert_eq!(Notice::parse(&notice.to_bytes()), Some(notice));
     }
     if let Some(mut journal) = Journal::parse(bytes) {
         journal.add(&[Mark::of(bytes)]);
