@@ -19,14 +19,11 @@ use crate::flights::Lead;
 use crate::load::Load;
 use crate::local::Values;
 use crate::read::{Manner, alongside};
-use crate::remote::{Notified, Tier};
+use crate::remote::{Notified, SURE_LEASE, Tier};
 use crate::tags::MOST_TAGS;
 
 /// The longest pause between attempts of `modify`.
 const LONGEST_PAUSE: Duration = Duration::from_millis(32);
-
-/// A larger batch is leased and filled in parts, or its first leases would run out before their fills.
-const SET_AT_ONCE: usize = 1024;
 
 /// The tags for a key's new value.
 pub(crate) struct Tagging {
@@ -131,39 +128,37 @@ impl<K: Key, V: Value> Engine<K, V> {
         keys: &[&Q],
         values: Vec<(Loaded<V>, Option<Vec<String>>)>,
     ) -> Result<(), Error> {
-        // Every key is invalid here before the first await, even if one is unfit.
-        let notified = Vec::from_iter(keys.chunks(SET_AT_ONCE).map(|keys| self.notify(keys)));
-        let notified: Result<Vec<_>, Error> = notified.into_iter().collect();
-        let notified =
-            notified.inspect_err(|_| keys.iter().for_each(|key| self.invalidate(*key)))?;
+        let Some(notified) = self.notify(keys)? else { return Ok(()) };
         let load = Load::new(self.tags(), None, None, true, Manner::default());
-        let (mut rest, mut taggings) = (Vec::new(), Vec::new());
+        let (mut leads, mut taggings, mut plain) = (Vec::new(), Vec::new(), Vec::new());
         for (key, (mut loaded, declared)) in keys.iter().zip(values) {
             let mut tagging = Tagging::new(declared, std::mem::take(&mut loaded.tags));
-            rest.push((self.take_over(*key, &load, &mut tagging), loaded));
+            leads.push(self.take_over(*key, &load, &mut tagging));
             taggings.push(tagging);
+            plain.push(loaded);
         }
+        let began = Instant::now();
+        let (mut claims, is_applied) = notified.seize(self, keys, &mut taggings, false).await;
 
-        let (mut rest, mut taggings) = (rest.into_iter(), taggings.into_iter());
-        let (landing, mut outcome) = (Landing::at(load.stamp), Ok(()));
-        for (keys, notified) in keys.chunks(SET_AT_ONCE).zip(notified.into_iter().flatten()) {
-            let mut taggings = Vec::from_iter(taggings.by_ref().take(keys.len()));
-            let (mut claims, is_applied) = notified.seize(self, keys, &mut taggings, false).await;
-            let fill =
-                |(tagging, (lead, loaded))| (lead, self.tagged_fill(loaded, tagging, &landing));
-            let (leads, mut fills): (Vec<_>, Vec<_>) =
-                taggings.into_iter().zip(rest.by_ref()).map(fill).unzip();
-            self.store(tier, &mut claims, &mut fills).await;
-            for ((key, lead), fill) in keys.iter().zip(leads).zip(fills) {
-                self.hand_over(*key, lead, fill);
-            }
-            match claims.fault() {
-                _ if !is_applied => outcome = Err(Error::Queued),
-                Some(fault) => outcome = outcome.and(Err(Error::NotStored(fault.to_string()))),
-                None => {}
-            }
+        let landing = Landing::at(load.stamp);
+        let mut fills = Vec::new();
+        for (loaded, tagging) in plain.into_iter().zip(taggings) {
+            fills.push(self.tagged_fill(loaded, tagging, &landing));
         }
-        outcome
+        self.store(tier, &mut claims, &mut fills).await;
+        for ((key, lead), fill) in keys.iter().zip(leads).zip(fills) {
+            self.hand_over(*key, lead, fill);
+        }
+        match claims.fault() {
+            _ if !is_applied => Err(Error::Queued),
+            Some(fault) => Err(Error::NotStored(fault.to_string())),
+            None if keys.len() > 1 && began.elapsed() > SURE_LEASE && !claims.all_stored() => {
+                Err(Error::NotStored(
+                    "the batch took longer than its leases last; set fewer keys at a time".into(),
+                ))
+            }
+            None => Ok(()),
+        }
     }
 
     /// Runs `write` with the key leased, then fills it, or invalidates it if the lease was lost.

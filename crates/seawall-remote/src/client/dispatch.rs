@@ -22,7 +22,7 @@ use crate::store::Connection;
 /// The most requests that a node is left to answer. The rest wait here, where their deadline has
 /// not begun, so that one huge call does not look like a stalled node.
 const WINDOW: usize = 2048;
-/// A delete is a script and a notice to every instance, and counts as this many reads. A write must not
+/// A delete brings a notice to every instance, and counts as this many reads. A write must not
 /// be held back so, as its lease is running out.
 const DELETE: usize = 4;
 const WINDOW_BYTES: usize = 4 << 20;

@@ -1,8 +1,12 @@
 //! Turns a batch into commands, and their answers into replies.
 
+use std::time::Duration;
+
 use bytes::{Buf, Bytes};
 use foldhash::HashSet;
+use parking_lot::Mutex;
 use redis::{Cmd, Pipeline, Value};
+use tokio::time::Instant;
 
 use super::command::{self, By};
 use super::connection::Route;
@@ -18,6 +22,9 @@ const LONGEST_VALUE: usize = (512 << 20) - size_of::<Mark>();
 const SMALL: usize = 4096;
 /// The answer to a write that was applied.
 const DONE: Value = Value::Int(1);
+/// For so long after a write is refused, all go by the script, which announces only those that it applies.
+/// Otherwise each retry of a refused `clear` would empty every instance's local tier.
+const WARY_FOR: Duration = Duration::from_secs(10);
 
 pub(super) struct Batch<'b> {
     pub link: &'b Link,
@@ -26,6 +33,8 @@ pub(super) struct Batch<'b> {
     /// Empty through a proxy, as is the channel.
     pub mark: &'b [u8],
     pub channel: &'b str,
+    /// When the node last refused a write.
+    pub refused: &'b Mutex<Option<Instant>>,
 }
 
 /// What a command is for, with the positions of its requests.
@@ -66,11 +75,13 @@ impl Batch<'_> {
             return self.split(answer, self.requests.len());
         }
 
+        let is_wary = self.refused.lock().is_some_and(|at| at.elapsed() < WARY_FOR);
+        let is_plain = !is_wary && !matches!(self.route, Route::Proxy);
         let [mut reads, mut deletes, mut fills, mut others] = [const { Vec::new() }; 4];
         for (at, request) in self.requests.iter().enumerate().filter(|(_, one)| fits(one)) {
             match &request.action {
                 Action::Get => reads.push(at),
-                Action::Delete { .. } if merges => deletes.push(at),
+                Action::Delete { .. } if merges && is_plain => deletes.push(at),
                 Action::Put(put) if merges && is_small_fill(put) => fills.push(at),
                 _ => others.push(at),
             }
@@ -86,13 +97,24 @@ impl Batch<'_> {
             [only] => self.add_script(&mut round, only, By::Digest),
             _ => round.add(Part::Fills(&fills), self.script(&fills, By::Digest)),
         }
-        others.iter().for_each(|&at| self.add_write(&mut round, at));
+        for &at in &others {
+            if is_plain {
+                self.add_write(&mut round, at)
+            } else {
+                self.add_script(&mut round, at, By::Digest)
+            }
+        }
 
         let mut answers = vec![Value::Nil; self.requests.len()];
-        let undone = self.send(round, &mut answers).await?;
-        let mut round = Round::default();
-        undone.into_iter().for_each(|at| self.add_script(&mut round, at, By::Source));
-        self.send(round, &mut answers).await?;
+        let mut undone = self.send(round, &mut answers).await?;
+        for by in [By::Digest, By::Source] {
+            let mut round = Round::default();
+            undone.into_iter().for_each(|at| self.add_script(&mut round, at, by));
+            undone = self.send(round, &mut answers).await?;
+        }
+        if deletes.iter().chain(&others).any(|&at| is_refusal(&answers[at])) {
+            *self.refused.lock() = Some(Instant::now());
+        }
         Ok(answers)
     }
 
@@ -130,9 +152,6 @@ impl Batch<'_> {
     fn add_write(&self, round: &mut Round<'_>, at: usize) {
         let Request { key, action, .. } = &self.requests[at];
         let (part, command) = match action {
-            _ if matches!(self.route, Route::Proxy) => {
-                return self.add_script(round, at, By::Digest);
-            }
             Action::Put(put) => match (&put.only_if, &put.notice) {
                 (Condition::Always, _) => (Part::Write(at), command::set(key, put, self.mark)),
                 (Condition::Missing, None) => {
@@ -258,6 +277,10 @@ fn is_sendable_read(request: &Request) -> bool {
 fn fits(request: &Request) -> bool {
     request.key.len() <= LONGEST_KEY
         && !matches!(&request.action, Action::Put(put) if put.value.len() > LONGEST_VALUE)
+}
+
+fn is_refusal(answer: &Value) -> bool {
+    matches!(answer, Value::ServerError(error) if !matches!(error.code(), "MOVED" | "ASK"))
 }
 
 fn has_code(answer: &Value, code: &str) -> bool {

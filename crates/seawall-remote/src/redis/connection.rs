@@ -6,6 +6,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use futures_util::stream::{self, BoxStream};
+use parking_lot::Mutex;
 use redis::Value;
 use tokio::time::Instant;
 
@@ -39,6 +40,7 @@ pub(super) struct Node {
     identity: Option<Identity>,
     /// The node's own, because a Cluster passes each message on to all its nodes.
     channel: String,
+    refused: Mutex<Option<Instant>>,
 }
 
 type Replies = Vec<Result<Reply, Fault>>;
@@ -52,7 +54,13 @@ impl Node {
     ) -> Result<Self, Fault> {
         if let Route::Proxy = route {
             link.ask(&redis::cmd("PING")).await?;
-            return Ok(Self { link, route, identity: None, channel: String::new() });
+            return Ok(Self {
+                link,
+                route,
+                identity: None,
+                channel: String::new(),
+                refused: Mutex::default(),
+            });
         }
         if settings.db != 0 {
             select(&link, settings.db).await?;
@@ -65,11 +73,12 @@ impl Node {
             link.subscribe(&channel).await?;
         }
         let identity = Identity::new(report.run, asked, settings.warm_restart.is_some());
-        Ok(Self { link, route, identity: Some(identity), channel })
+        Ok(Self { link, route, identity: Some(identity), channel, refused: Mutex::default() })
     }
 
     fn batch<'b>(&'b self, requests: &'b [Request], mark: &'b [u8]) -> Batch<'b> {
-        Batch { link: &self.link, route: &self.route, requests, mark, channel: &self.channel }
+        let Self { link, route, channel, refused, .. } = self;
+        Batch { link, route, requests, mark, channel, refused }
     }
 
     /// The node's mark, asked for if it was not confirmed lately. The outer error is the link's.

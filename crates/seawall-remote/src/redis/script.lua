@@ -5,21 +5,16 @@
 -- is allowed to fill it further.
 local mark, channel, unmarked = ARGV[1], ARGV[2], ARGV[1] == ''
 
--- An empty key is empty on any node.
-local found
-if ARGV[3] == 'get' then
-  found = redis.pcall('GET', KEYS[1])
-  if type(found) ~= 'string' then
-    return found
-  end
-end
-
 -- Through a proxy the caller cannot know which node this is.
 if unmarked then
-  local info = redis.call('INFO', 'server', 'replication')
+  local found = ARGV[3] == 'get' and redis.pcall('GET', KEYS[1])
+  local is_empty = ARGV[3] == 'get' and type(found) ~= 'string'
+  local info = is_empty and redis.call('INFO', 'replication') or redis.call('INFO', 'server', 'replication')
   local replication = info:find('# Replication', 1, true)
   if not info:find('role:master', replication, true) then
     return redis.error_reply('READONLY the node behind the proxy is a replica')
+  elseif is_empty then
+    return found
   end
   local run_id = info:match('\nrun_id:(%x+)', (info:find('\nrun_id:', 1, true)))
   local digest = redis.sha1hex(run_id .. info:match('\nmaster_replid:(%x+)', replication))

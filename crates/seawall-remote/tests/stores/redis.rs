@@ -162,3 +162,16 @@ async fn dropped_connection_closes_its_socket_with_a_reply_still_due() {
     let alone = || redis.info("connected_clients").as_deref() == Some("1");
     eventually("only the administrator is connected", alone).await;
 }
+
+#[tokio::test]
+#[ignore = "needs real servers; scripts/test runs it"]
+async fn a_delete_that_keeps_failing_is_not_announced_again() {
+    let redis = Redis::start();
+    let (connection, heard) = try_connect(&redis.url()).await.unwrap();
+    for (replicas, notices) in [("1", 1), ("1", 1), ("1", 1), ("0", 2)] {
+        redis.run(&["CONFIG", "SET", "min-replicas-to-write", replicas]);
+        assert_eq!(ask(&connection, delete("k")).await.is_ok(), replicas == "0");
+        connection.probe().await.unwrap();
+        assert_eq!(heard.lock().len(), notices);
+    }
+}

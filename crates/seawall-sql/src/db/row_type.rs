@@ -94,7 +94,9 @@ fn carried<T: Serialize + DeserializeOwned>(
 /// any form, and its rows are never shared.
 fn could_be<DB: Backend>(field: &Value, text: Option<&str>) -> bool {
     match (field, text.filter(|_| DB::DIALECT != Dialect::Sqlite)) {
-        (Value::String(field), Some(text)) => plain(field) == plain(text),
+        (Value::String(field), Some(text)) => {
+            field == text || !plain(text).is_empty() && plain(field) == plain(text)
+        }
         (field, _) => !field.is_null(),
     }
 }

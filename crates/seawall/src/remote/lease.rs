@@ -15,6 +15,8 @@ use super::versions::server_ttl;
 
 /// How long a lease lasts unless it is renewed, in milliseconds. memcached may end it a second early.
 pub(super) const LEASE: u64 = 2000;
+/// No lease runs out sooner.
+pub(crate) const SURE_LEASE: Duration = Duration::from_millis(LEASE - 1000);
 /// The longest that it takes to find that a lease has run out.
 pub(crate) const DEAD_LEASE: Duration = Duration::from_millis(LEASE + 500);
 pub(super) const RENEWAL: Duration = Duration::from_millis(LEASE / 4);

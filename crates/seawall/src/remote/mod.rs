@@ -54,7 +54,7 @@ use self::format::notice::{Kind, Notice};
 use self::format::record::Token;
 pub(crate) use self::glance::Missed;
 use self::journal::{Desk, Journals};
-pub(crate) use self::lease::DEAD_LEASE;
+pub(crate) use self::lease::{DEAD_LEASE, SURE_LEASE};
 pub(crate) use self::proof::Proof;
 use self::queue::Queue;
 pub(crate) use self::seize::Notified;

@@ -61,10 +61,24 @@ async fn concurrent_reads_share_batches() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_huge_batch_neither_looks_like_an_outage_nor_outlasts_its_leases() {
+async fn a_huge_batch_is_not_taken_for_an_outage() {
     let fleet = Fleet::channel();
     let (a, keys) = (fleet.witness().await, Vec::from_iter(0..30_000));
-    a.network.set(|faults| faults.delay = Some(45 * MS..=45 * MS));
+    a.network.set(|faults| faults.delay = Some(20 * MS..=20 * MS));
     a.cache.entries(&keys).set(keys.clone()).await.unwrap();
     assert_eq!(a.cache.entries(&keys).get().await.unwrap().iter().flatten().count(), keys.len());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_set_that_outlasts_its_leases_says_so_and_leaves_no_old_value() {
+    let fleet = Fleet::channel();
+    let (a, keys) = (fleet.witness().await, Vec::from_iter(0..30_000));
+    a.cache.set(&0, 7).await.unwrap();
+    a.network.set(|faults| faults.delay = Some(45 * MS..=45 * MS));
+    let result = a.cache.entries(&keys).set(keys.clone()).await;
+    assert!(
+        matches!(&result, Err(Error::NotStored(why)) if why.contains("fewer keys")),
+        "{result:?}"
+    );
+    assert_eq!(a.cache.get(&0).await, Ok(None));
 }
