@@ -45,7 +45,7 @@ impl Dispatcher {
             let mut queue = node.queue.lock();
             // With several threads this task runs as soon as one request is in, so it lets the
             // callers that are ready to run go first. It never waits for anything else.
-            let is_thin = |batch: &Batch| batch.requests.len() < queue.busiest / 2;
+            let is_thin = |batch: &Batch| batch.requests.len() < queue.busiest / 4;
             let gathers = yields < MOST_YIELDS && queue.batches.front().is_some_and(is_thin);
             yields = if gathers { yields + 1 } else { 0 };
             if gathers {

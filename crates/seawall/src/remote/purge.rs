@@ -44,14 +44,14 @@ impl Remote {
 
     /// The keys' homes must be told together, or one could copy from the other. And the holder may be
     /// no home: the keys may have moved, or be of a cache whose pool this instance has not looked up.
+    /// No home copies from such a holder, and each has its own turn.
     async fn remove(&self, holder: &Client, keys: &[Key]) -> Result<(), Fault> {
-        let deletes = |keys: &mut dyn Iterator<Item = &Key>| {
-            Vec::from_iter(keys.map(|key| Request::delete(key.clone(), None)))
-        };
+        let (at_home, strays): (Vec<_>, Vec<_>) = keys
+            .iter()
+            .map(|key| Request::delete(key.clone(), None))
+            .partition(|delete| self.router.is_home(holder, &delete.key));
         let coverage = self.router.coverage();
-        let at_home = self.router.send_to_all(deletes(&mut keys.iter()), &coverage);
-        let strays =
-            holder.send(deletes(&mut keys.iter().filter(|key| !self.router.is_home(holder, key))));
+        let (at_home, strays) = (self.router.send_to_all(at_home, &coverage), holder.send(strays));
         at_home.await.into_iter().chain(strays.await).try_for_each(|reply| reply.map(drop))?;
         match coverage.reach() {
             Reach::All => Ok(()),
