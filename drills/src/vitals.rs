@@ -8,7 +8,7 @@ use crate::report::{Finding, Target};
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub struct Vitals {
-    /// Resident, in kB.
+    /// Resident, in kB, less the program's own pages. The system may drop those, which would hide a leak.
     memory: usize,
     tasks: usize,
     descriptors: usize,
@@ -18,7 +18,7 @@ impl Vitals {
     pub fn of(process: u32, tasks: usize) -> Self {
         let status = fs::read_to_string(format!("/proc/{process}/status")).expect("it has died");
         let resident =
-            status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.strip_suffix("kB"));
+            status.lines().find_map(|line| line.strip_prefix("RssAnon:")?.strip_suffix("kB"));
         let memory = resident.and_then(|figure| figure.trim().parse().ok()).expect("it has died");
         let descriptors = fs::read_dir(format!("/proc/{process}/fd")).expect("it has died").count();
         Self { memory, tasks, descriptors }
